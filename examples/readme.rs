@@ -1,0 +1,1 @@
+//! Compiles the README as a test.
