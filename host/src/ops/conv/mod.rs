@@ -1,0 +1,6 @@
+//! The ops/conv.
+
+/// Why it failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConvError {}

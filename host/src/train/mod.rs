@@ -1,0 +1,6 @@
+//! The train.
+
+/// Why it failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TrainError {}
