@@ -13,7 +13,11 @@
 pub mod add;
 #[cfg(feature = "conv")]
 pub mod conv;
+#[cfg(feature = "basic")]
+pub mod copy;
 pub mod dtype;
 pub mod gemm;
 #[cfg(feature = "layers")]
 pub mod layers;
+#[cfg(any(feature = "basic", feature = "layers", feature = "conv"))]
+pub mod strided;

@@ -1,0 +1,27 @@
+//! Blocks that run at the same time and can signal each other. Hopper only.
+
+/// This block's position in its cluster.
+#[inline(always)]
+pub fn block_rank() -> u32 {
+    instruction! {
+        gpu: result_of!(reg32: u32, "mov.u32 {0}, %cluster_ctarank;", options(pure, nomem, nostack)),
+        sim: isa::cluster_rank(),
+    }
+}
+
+/// Counts this thread in at the cluster's barrier, publishing what it wrote.
+#[inline(always)]
+#[track_caller]
+pub fn arrive() {
+    instruction! {
+        gpu: asm!("barrier.cluster.arrive;", options(nostack)),
+        sim: isa::cluster_arrive(),
+    }
+}
+
+/// Waits until every thread of the cluster has called [`arrive`].
+#[inline(always)]
+#[track_caller]
+pub fn wait() {
+    instruction! { gpu: asm!("barrier.cluster.wait;", options(nostack)), sim: isa::cluster_wait() }
+}

@@ -1,0 +1,59 @@
+//! The 32 threads that issue instructions together. Every lane must make each call here.
+
+use crate::Plain;
+use crate::memory::{from_words, to_words};
+
+/// The threads of a warp.
+pub const SIZE: u32 = 32;
+
+/// Waits for every lane; what they wrote before is visible to each other after.
+#[inline(always)]
+#[track_caller]
+pub fn sync_warp() {
+    instruction! { gpu: asm!("bar.warp.sync -1;", options(nostack)), sim: isa::sync_warp() }
+}
+
+/// True in exactly one lane, the same one each time. Hopper only.
+#[inline(always)]
+#[track_caller]
+pub fn elect() -> bool {
+    instruction! {
+        gpu: result_of!(
+            reg32: u32, "{{ .reg .pred p; elect.sync _|p, -1; selp.u32 {0}, 1, 0, p; }}",
+            options(nomem, nostack)
+        ) != 0,
+        sim: isa::elect(),
+    }
+}
+
+/// The 32-bit `value` that lane `source` holds.
+#[inline(always)]
+#[track_caller]
+pub fn shuffle<T: Plain>(value: T, source: u32) -> T {
+    const { assert!(size_of::<T>() == 4) };
+    let [word, ..] = to_words(value);
+    let word = instruction! {
+        gpu: result_of!(
+            reg32: u32, "shfl.sync.idx.b32 {0}, {1}, {2}, 31, -1;",
+            in(reg32) word, in(reg32) source, options(nomem, nostack)
+        ),
+        sim: isa::shuffle(word, source),
+    };
+    from_words([word, 0, 0, 0])
+}
+
+/// The 32-bit `value` that the lane numbered `own ^ mask` holds.
+#[inline(always)]
+#[track_caller]
+pub fn shuffle_xor<T: Plain>(value: T, mask: u32) -> T {
+    const { assert!(size_of::<T>() == 4) };
+    let [word, ..] = to_words(value);
+    let word = instruction! {
+        gpu: result_of!(
+            reg32: u32, "shfl.sync.bfly.b32 {0}, {1}, {2}, 31, -1;",
+            in(reg32) word, in(reg32) mask, options(nomem, nostack)
+        ),
+        sim: isa::shuffle_xor(word, mask),
+    };
+    from_words([word, 0, 0, 0])
+}

@@ -1,0 +1,152 @@
+//! From finished sums to the output: `c = gate(relu(alpha * sum + beta * c + bias))`.
+
+use ferrotile_device::Shared;
+use ferrotile_device::math::fma;
+
+use super::Matrix;
+use crate::dtype::Float;
+
+/// The output, and the work that is fused into writing it. Every method leaves out the elements
+/// that lie outside the output, so a main loop need not care about edges.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Epilogue {
+    /// The output.
+    pub c: Matrix,
+    /// Added to the output, usually through a row stride of 0; or [`Matrix::NONE`].
+    pub bias: Matrix,
+    /// A ReLU's output: the result is zeroed where it is not positive; or [`Matrix::NONE`].
+    pub gate: Matrix,
+    /// The type of `c`.
+    pub c_type: Float,
+    /// The type of `bias`.
+    pub bias_type: Float,
+    /// The type of `gate`.
+    pub gate_type: Float,
+    /// The rows of the output.
+    pub rows: u32,
+    /// The columns of the output.
+    pub cols: u32,
+    /// Scales the sums.
+    pub alpha: f32,
+    /// Scales the old output, which is not read when this is 0.
+    pub beta: f32,
+    /// 1 to apply ReLU, else 0.
+    pub relu: u32,
+    /// 1 when all three matrices can be reached in aligned runs of four columns, else 0.
+    pub has_runs_of_four: u32,
+    /// Keeps the struct free of padding.
+    pub unused: u32,
+}
+
+impl Epilogue {
+    /// Whether anything but `alpha` stands between a sum and the output.
+    #[inline(always)]
+    pub fn is_fused(&self) -> bool {
+        self.beta != 0.0 || self.relu != 0 || !self.bias.base.is_null() || !self.gate.base.is_null()
+    }
+
+    /// Finishes and writes one element of matrix `output`.
+    #[inline(always)]
+    pub fn store(&self, output: u32, row: u32, col: u32, sum: f32) {
+        self.store_runs(output, row, 0, col, [[sum]]);
+    }
+
+    /// Finishes and writes `V` columns from `col` on, in `N` rows that are `row_step` apart.
+    /// `V` is 1, or 2 or 4 if `has_runs_of_four` and `col` is a multiple of it.
+    ///
+    /// This is a few hundred instructions, so call it in a loop that stays rolled.
+    #[inline(always)]
+    pub fn store_runs<const V: usize, const N: usize>(
+        &self,
+        output: u32,
+        row: u32,
+        row_step: u32,
+        col: u32,
+        mut runs: [[f32; V]; N],
+    ) {
+        let mut inside = [false; N];
+        for i in 0..N {
+            inside[i] = row + i as u32 * row_step < self.rows && col < self.cols;
+        }
+        let starts = |matrix: &Matrix| {
+            let mut starts = [matrix.index(output, row, col); N];
+            for i in 1..N {
+                starts[i] = starts[i - 1] + u64::from(row_step) * matrix.row_stride;
+            }
+            starts
+        };
+
+        update(&mut runs, [[self.alpha; V]; N], |sum, alpha| alpha * sum);
+        if self.beta != 0.0 {
+            let old = self.c_type.load_runs(self.c.base, starts(&self.c), inside);
+            update(&mut runs, old, |value, old| fma(self.beta, old, value));
+        }
+        if !self.bias.base.is_null() {
+            let bias = self.bias_type.load_runs(self.bias.base, starts(&self.bias), inside);
+            update(&mut runs, bias, |value, bias| value + bias);
+        }
+        if self.relu != 0 {
+            // Written as a comparison so that NaN passes through, as in PyTorch.
+            update(&mut runs, [[0.0; V]; N], |value, zero| if value < zero { zero } else { value });
+        }
+        if !self.gate.base.is_null() {
+            let gate = self.gate_type.load_runs(self.gate.base, starts(&self.gate), inside);
+            update(&mut runs, gate, |value, gate| if gate <= 0.0 { 0.0 } else { value });
+        }
+        self.c_type.store_runs(self.c.base, starts(&self.c), inside, runs);
+    }
+
+    /// Finishes and writes a `ROWS` by `COLS` tile of sums from shared memory, whose rows are
+    /// `PITCH` elements apart and whose corner is `[output, row, col]`. `THREADS` threads share
+    /// the work, and this is number `thread`. Neighbours write neighbouring addresses.
+    #[inline(always)]
+    pub fn store_tile<const ROWS: u32, const COLS: u32, const PITCH: u32, const THREADS: u32>(
+        &self,
+        sums: Shared<f32>,
+        corner: [u32; 3],
+        thread: u32,
+    ) {
+        const { assert!(COLS.is_multiple_of(4) && PITCH.is_multiple_of(4)) };
+        const { assert!(THREADS.is_multiple_of(COLS) && (ROWS * COLS).is_multiple_of(16 * THREADS)) };
+        if self.has_runs_of_four != 0 {
+            self.sweep::<4, 4>(sums, [ROWS, COLS, PITCH, THREADS], corner, thread);
+        } else {
+            self.sweep::<1, 8>(sums, [ROWS, COLS, PITCH, THREADS], corner, thread);
+        }
+    }
+
+    #[inline(always)]
+    fn sweep<const V: usize, const N: usize>(
+        &self,
+        sums: Shared<f32>,
+        [rows, cols, pitch, threads]: [u32; 4],
+        [output, top, left]: [u32; 3],
+        thread: u32,
+    ) {
+        let runs_in_row = cols / V as u32;
+        let row_step = threads / runs_in_row;
+        let (mut row, col) = (thread / runs_in_row, thread % runs_in_row * V as u32);
+        while row < rows && top + row < self.rows {
+            let mut runs = [[0.0; V]; N];
+            for i in 0..N {
+                runs[i] = sums.add((row + i as u32 * row_step) * pitch + col).cast().load();
+            }
+            self.store_runs(output, top + row, row_step, left + col, runs);
+            row += N as u32 * row_step;
+        }
+    }
+}
+
+#[inline(always)]
+fn update<const V: usize, const N: usize>(
+    runs: &mut [[f32; V]; N],
+    with: [[f32; V]; N],
+    combine: impl Fn(f32, f32) -> f32,
+) {
+    for i in 0..N {
+        for j in 0..V {
+            runs[i][j] = combine(runs[i][j], with[i][j]);
+        }
+    }
+}
