@@ -80,3 +80,28 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+/// A fault before the machine has added who met it and where.
+pub(crate) struct Problem {
+    pub kind: FaultKind,
+    pub detail: String,
+}
+
+/// The outcome of one instruction.
+pub(crate) type Check<T = ()> = Result<T, Box<Problem>>;
+
+#[cold]
+pub(crate) fn problem(kind: FaultKind, detail: fmt::Arguments<'_>) -> Box<Problem> {
+    Box::new(Problem { kind, detail: detail.to_string() })
+}
+
+/// Returns a [`Problem`] of the named kind unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $kind:ident, $($detail:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err($crate::fault::problem($crate::FaultKind::$kind, format_args!($($detail)*)));
+        }
+    };
+}
+pub(crate) use require;

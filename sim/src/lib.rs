@@ -4,19 +4,36 @@
 //! and the body reaches memory and other threads through the instructions in [`isa`]. The first
 //! illegal access, race or deadlock ends the launch with a [`Fault`]; a clean launch returns its
 //! [`Counters`].
+//!
+//! ```
+//! use ferrotile_sim::{FaultKind, Launch, Memory, isa};
+//!
+//! let mut memory = Memory::new();
+//! let out = memory.allocate(4)?;
+//! let all_write_one_word = || isa::store_global(out, 4, [isa::thread_idx()[0], 0, 0, 0]);
+//! let launch = Launch::new("crowd", [1, 1, 1], [32, 1, 1]);
+//! let fault = ferrotile_sim::run(&mut memory, &launch, &all_write_one_word).unwrap_err();
+//! assert_eq!(fault.kind, FaultKind::GlobalRace);
+//! # Ok::<(), ferrotile_sim::MemoryError>(())
+//! ```
 
+mod check;
+mod cluster;
 mod counters;
 mod fault;
+pub mod isa;
 mod launch;
+mod machine;
 mod memory;
+pub mod mutation;
+mod random;
+mod scheduler;
+mod sites;
 pub mod tma;
+mod traffic;
 
 pub use counters::Counters;
 pub use fault::{Fault, FaultKind};
 pub use launch::Launch;
 pub use memory::{Memory, MemoryError};
-
-/// Runs `body` once for every thread of `launch`.
-pub fn run(_memory: &mut Memory, _launch: &Launch, _body: &dyn Fn()) -> Result<Counters, Fault> {
-    unimplemented!("the scheduler")
-}
+pub use scheduler::run;

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 
+use crate::check::GlobalShadow;
+
 /// Each allocation starts in the middle of a window of its own, so an address names its allocation
 /// by a shift, and an overrun in either direction cannot land in a neighbour.
 const WINDOW_BITS: u32 = 40;
@@ -35,6 +37,7 @@ pub enum MemoryError {
 
 pub(crate) struct Allocation {
     pub data: Vec<u8>,
+    pub shadow: GlobalShadow,
 }
 
 /// The global memory of one simulated device.
@@ -74,7 +77,7 @@ impl Memory {
             self.windows.push(None);
             self.windows.len() - 1
         });
-        self.windows[window] = Some(Allocation { data });
+        self.windows[window] = Some(Allocation { data, shadow: GlobalShadow::default() });
         Ok((window as u64) << WINDOW_BITS | START_IN_WINDOW)
     }
 
@@ -128,6 +131,18 @@ impl Memory {
         let allocation = self.windows.get_mut(window)?.as_mut()?;
         let range = allocation.range(offset, bytes)?;
         Some((allocation, range))
+    }
+
+    /// Says in words where `address` lies.
+    pub(crate) fn describe(&self, address: u64) -> String {
+        let (window, offset) = split(address);
+        match self.windows.get(window) {
+            Some(Some(allocation)) => {
+                format!("offset {offset} of an allocation of {} bytes", allocation.data.len())
+            }
+            Some(None) if window > 0 => format!("offset {offset} of an allocation that was freed"),
+            _ => format!("address {address:#x}, which is in no allocation"),
+        }
     }
 }
 

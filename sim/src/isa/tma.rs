@@ -1,0 +1,234 @@
+//! `cp.async.bulk.tensor`. The data moves at once, under a stamp that only the right wait clears.
+
+use crate::FaultKind;
+use crate::check::{Actor, Kind, Stamp};
+use crate::cluster::AsyncAgent;
+use crate::fault::{Check, problem, require};
+use crate::machine::{Machine, step};
+use crate::mutation::is_removed;
+use crate::tma::{Element, TensorMap};
+use crate::traffic::SECTOR_BYTES;
+
+/// The swizzle moves pieces of this many bytes.
+pub(super) const PIECE: usize = 16;
+
+/// A thread's TMA stores. Each is stamped with the number of its group.
+#[derive(Default)]
+pub(crate) struct StoreGroups {
+    agent: Option<u16>,
+    committed: u32,
+}
+
+/// Where a swizzle of `span` bytes puts the piece at `address`: it flips address bits 4 to 6, or
+/// as many of them as lie within the span, with bits 7 to 9.
+#[inline(always)]
+pub(super) fn swizzled(address: u32, span: u32) -> u32 {
+    address ^ (address >> 3 & span.saturating_sub(PIECE as u32))
+}
+
+/// `cp.async.bulk.tensor.shared::cluster.global`, to this block or to those in `multicast`.
+#[track_caller]
+pub fn tma_load(map: &[u64; 16], to: u32, corner: &[i32], mbarrier: u32, multicast: Option<u16>) {
+    step(|machine| {
+        let copy = BoxCopy::new(machine, map, to, corner)?;
+        let ranks = multicast.unwrap_or(1 << machine.rank);
+        require!(ranks != 0, IllegalInstruction, "a multicast to no block");
+        let mut data = Vec::new();
+        for rank in (0..16).filter(|rank| ranks >> rank & 1 == 1) {
+            let actor = machine.start_load(rank, mbarrier, copy.bytes as u32)?;
+            if data.is_empty() {
+                data = copy.gather(machine, actor)?;
+            }
+            for (index, piece) in data.as_chunks::<PIECE>().0.iter().enumerate() {
+                machine
+                    .shared(actor, Kind::Write, rank, copy.piece(index), PIECE)?
+                    .copy_from_slice(piece);
+            }
+        }
+        Ok(())
+    });
+}
+
+/// `cp.async.bulk.tensor.global.shared::cta`
+#[track_caller]
+pub fn tma_store(map: &[u64; 16], from: u32, corner: &[i32]) {
+    step(|machine| {
+        let copy = BoxCopy::new(machine, map, from, corner)?;
+        require!(
+            corner.iter().all(|&c| c >= 0),
+            IllegalInstruction,
+            "a TMA store cannot start at {corner:?}"
+        );
+        let agent = match machine.thread().stores.agent {
+            Some(agent) => agent,
+            None => machine.cluster.new_agent(AsyncAgent::Stores)?,
+        };
+        let stores = &mut machine.thread().stores;
+        stores.agent = Some(agent);
+        let group = stores.committed + 1;
+        let reader = machine.actor_for(agent, group);
+        machine.block().note_visitor(reader.stamp);
+        // Waits cover only the reading, so the writing lasts until the launch ends.
+        let writer = machine.actor_for(agent, Stamp::UNFINISHED);
+        let mut data = vec![0; copy.bytes];
+        copy.for_rows(|address, start, bytes| {
+            for index in start / PIECE..(start + bytes).div_ceil(PIECE) {
+                let used = (start + bytes - index * PIECE).min(PIECE);
+                let piece =
+                    machine.shared(reader, Kind::Read, machine.rank, copy.piece(index), used)?;
+                data[index * PIECE..][..used].copy_from_slice(piece);
+            }
+            machine.copy_row(writer, Kind::Write, address, &mut data[start..start + bytes])
+        })
+    });
+}
+
+/// `cp.async.bulk.commit_group`
+#[track_caller]
+pub fn tma_commit() {
+    step(|machine| {
+        machine.thread().stores.committed += 1;
+        Ok(())
+    });
+}
+
+/// `cp.async.bulk.wait_group.read`
+#[track_caller]
+pub fn tma_wait_read(pending: u32) {
+    if is_removed("cp.async.bulk.wait_group") {
+        return;
+    }
+    step(|machine| {
+        let thread = &mut machine.cluster.threads[machine.current];
+        if let Some(agent) = thread.stores.agent {
+            let finished = thread.stores.committed.saturating_sub(pending);
+            thread.view.see_finish(agent, finished, &mut machine.lessons);
+        }
+        Ok(())
+    });
+}
+
+/// `fence.proxy.async`
+#[track_caller]
+pub fn fence_proxy_async() {
+    if is_removed("fence.proxy.async") {
+        return;
+    }
+    step(|machine| {
+        machine.cluster.threads[machine.current].view.proxy_fence(&mut machine.lessons);
+        Ok(())
+    });
+}
+
+/// One box of a tensor, and its place in shared memory.
+struct BoxCopy {
+    map: TensorMap,
+    corner: [i64; 5],
+    shared: u32,
+    row_bytes: usize,
+    bytes: usize,
+}
+
+impl BoxCopy {
+    fn new(machine: &Machine, map: &[u64; 16], shared: u32, corner: &[i32]) -> Check<Self> {
+        let map = TensorMap::decode(map).ok_or_else(|| {
+            problem(
+                FaultKind::IllegalInstruction,
+                format_args!("the tensor map was not encoded for the simulator"),
+            )
+        })?;
+        require!(
+            corner.len() == map.rank,
+            IllegalInstruction,
+            "{} coordinates for a tensor of {} axes",
+            corner.len(),
+            map.rank
+        );
+        require!(
+            shared.is_multiple_of(128),
+            Misaligned,
+            "TMA needs shared address {shared:#x} aligned to 128"
+        );
+        let first_byte = i64::from(corner[0]) * i64::from(map.element.bytes());
+        require!(
+            first_byte % 16 == 0,
+            Misaligned,
+            "a box must start a multiple of 16 bytes into a row, not {first_byte}"
+        );
+        let row_bytes = (map.box_dims[0] * map.element.bytes()) as usize;
+        require!(
+            map.swizzle_bytes == 0 || row_bytes == map.swizzle_bytes as usize,
+            IllegalInstruction,
+            "the simulator has no model for rows narrower than their swizzle"
+        );
+        let bytes =
+            row_bytes * map.box_dims[1..].iter().map(|&side| side as usize).product::<usize>();
+        machine.shared_offset(shared, bytes)?;
+        let corner = std::array::from_fn(|axis| corner.get(axis).map_or(0, |&c| c.into()));
+        Ok(Self { map, corner, shared, row_bytes, bytes })
+    }
+
+    /// The shared address of the box's `index`-th piece.
+    #[inline(always)]
+    fn piece(&self, index: usize) -> u32 {
+        swizzled(self.shared + (index * PIECE) as u32, self.map.swizzle_bytes)
+    }
+
+    /// Visits the part of each row that lies inside the tensor: its global address, its offset in
+    /// the box and its length in bytes.
+    fn for_rows(&self, mut visit: impl FnMut(u64, usize, usize) -> Check) -> Check {
+        let TensorMap { address, dims, strides, box_dims, .. } = self.map;
+        let first = self.corner[0].max(0);
+        let end = (self.corner[0] + i64::from(box_dims[0])).min(dims[0] as i64);
+        if first >= end {
+            return Ok(());
+        }
+        let element = strides[0] as usize;
+        'rows: for row in 0..self.bytes / self.row_bytes {
+            let (mut at, mut rest) = (address.wrapping_add(first as u64 * strides[0]), row as u32);
+            for axis in 1..self.map.rank {
+                let coordinate = (self.corner[axis] + i64::from(rest % box_dims[axis])) as u64;
+                if coordinate >= dims[axis] {
+                    continue 'rows;
+                }
+                at = at.wrapping_add(coordinate.wrapping_mul(strides[axis]));
+                rest /= box_dims[axis];
+            }
+            let start = row * self.row_bytes + (first - self.corner[0]) as usize * element;
+            visit(at, start, (end - first) as usize * element)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the box from global memory, with zeros outside the tensor.
+    fn gather(&self, machine: &mut Machine, actor: Actor) -> Check<Vec<u8>> {
+        let mut data = vec![0; self.bytes];
+        self.for_rows(|address, start, bytes| {
+            machine.copy_row(actor, Kind::Read, address, &mut data[start..start + bytes])
+        })?;
+        if self.map.element == Element::Tf32 {
+            for word in data.as_chunks_mut().0 {
+                *word = round_to_tf32(u32::from_ne_bytes(*word)).to_ne_bytes();
+            }
+        }
+        Ok(data)
+    }
+}
+
+fn round_to_tf32(bits: u32) -> u32 {
+    const DROPPED: u32 = (1 << 13) - 1;
+    let is_nan = f32::from_bits(bits).is_nan();
+    (if is_nan { 0x7fff_ffff } else { bits + DROPPED / 2 + (bits >> 13 & 1) }) & !DROPPED
+}
+
+impl Machine {
+    fn copy_row(&mut self, actor: Actor, kind: Kind, address: u64, row: &mut [u8]) -> Check {
+        self.global(actor, kind, address, row.len(), |global| match kind {
+            Kind::Read => row.copy_from_slice(global),
+            _ => global.copy_from_slice(row),
+        })?;
+        let end = address + row.len() as u64;
+        self.counters.global_transactions += end.div_ceil(SECTOR_BYTES) - address / SECTOR_BYTES;
+        Ok(())
+    }
+}
