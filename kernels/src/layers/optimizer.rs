@@ -1,0 +1,197 @@
+//! One launch that updates every parameter of a network. The parameters lie in one array, and
+//! their gradients and the optimiser's state in others of the same layout.
+
+use ferrotile_device::{Global, Kernel, kernel, math, thread};
+
+use super::activations::Quad;
+use super::bias::{COLS, SHARED_BYTES, THREADS, sum_columns};
+use super::softmax::Scores;
+use super::step::Step;
+use crate::gemm::Matrix;
+
+/// The most biases whose gradients the launch can sum by itself.
+pub const MAX_BIASES: usize = 8;
+
+/// A formula for the update.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Method {
+    /// Its state is the velocity.
+    Sgd,
+    /// Its state is the averages of the gradient and of its square.
+    Adam,
+    /// Its state is the averages of the squared gradient and of the squared update.
+    Adadelta,
+}
+
+/// A formula and its constants.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Formula {
+    /// Which formula.
+    pub method: Method,
+    /// The share of each of the two state values that survives a step.
+    pub decay: [f32; 2],
+    /// Keeps denominators from zero.
+    pub epsilon: f32,
+}
+
+/// A formula at one step. The `cpu` device runs it too, with its own square root.
+#[derive(Clone, Copy, Debug)]
+pub struct Update {
+    /// The formula.
+    pub formula: Formula,
+    rate: f32,
+    square_correction: f32,
+}
+
+impl Update {
+    /// The update at `step`, which counts from 1.
+    #[inline(always)]
+    pub fn new(formula: Formula, rate: f32, step: u64) -> Self {
+        if formula.method != Method::Adam {
+            return Self { formula, rate, square_correction: 1.0 };
+        }
+        let rate = rate / one_minus_power(formula.decay[0], step);
+        Self { formula, rate, square_correction: 1.0 / one_minus_power(formula.decay[1], step) }
+    }
+
+    /// The next value and state of one parameter, by PyTorch's formulas.
+    #[inline(always)]
+    pub fn apply(
+        &self,
+        [value, first, second]: [f32; 3],
+        gradient: f32,
+        sqrt: impl Fn(f32) -> f32,
+    ) -> [f32; 3] {
+        let Formula { method, decay, epsilon } = self.formula;
+        let average = |i: usize, old: f32, new: f32| flush(decay[i] * old + (1.0 - decay[i]) * new);
+        let (change, first, second) = match method {
+            Method::Sgd => {
+                let velocity = flush(decay[0] * first + gradient);
+                (velocity, velocity, second)
+            }
+            Method::Adam => {
+                let mean = average(0, first, gradient);
+                let square = average(1, second, gradient * gradient);
+                (mean / (sqrt(square * self.square_correction) + epsilon), mean, square)
+            }
+            Method::Adadelta => {
+                let square = average(0, first, gradient * gradient);
+                let change = sqrt((second + epsilon) / (square + epsilon)) * gradient;
+                (change, square, average(1, second, change * change))
+            }
+        };
+        [value - self.rate * change, first, second]
+    }
+}
+
+/// The averages of an idle parameter decay for ever. Zero is nearer than any step could tell,
+/// and arithmetic near the subnormal numbers is slow on CPUs and GPUs alike.
+#[inline(always)]
+fn flush(value: f32) -> f32 {
+    if value.abs() < 1e-35 { 0.0 } else { value }
+}
+
+/// `1 - base^power`, by squaring the complement: the plain way would cancel most of its digits.
+#[inline(always)]
+fn one_minus_power(base: f32, mut power: u64) -> f32 {
+    let (mut result, mut factor) = (0.0, 1.0 - base);
+    while power != 0 {
+        if power & 1 == 1 {
+            result += factor * (1.0 - result);
+        }
+        factor *= 2.0 - factor;
+        power >>= 1;
+    }
+    result
+}
+
+/// A bias whose gradient has not been summed yet.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Bias {
+    /// The gradient of its layer's output.
+    pub gradient: Scores,
+    /// Where the bias starts in the arrays, in quads.
+    pub start: u32,
+    /// The first of the blocks that update it.
+    pub first_block: u32,
+}
+
+impl Bias {
+    /// Fills an unused place.
+    pub const NONE: Self = Self {
+        gradient: Scores { matrix: Matrix::NONE, rows: 0, cols: 0 },
+        start: 0,
+        first_block: u32::MAX,
+    };
+}
+
+/// The arguments of [`OPTIMIZE`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct OptimizeArgs {
+    /// The parameters, then the two arrays of state; the second is null if unused.
+    pub arrays: [Global<Quad>; 3],
+    /// The gradients.
+    pub gradients: Global<Quad>,
+    /// The learning rate, in memory so that a graph sees it change.
+    pub rate: Global<f32>,
+    /// The step, from 1.
+    pub step: Step,
+    /// The formula.
+    pub formula: Formula,
+    /// How many quads, from the start of the arrays, have their gradient in `gradients`.
+    pub quads: u32,
+    /// The blocks that `biases` take. They come first because they run longest.
+    pub bias_blocks: u32,
+    /// The parameters past those quads, in the order of their blocks.
+    pub biases: [Bias; MAX_BIASES],
+}
+
+fn optimize(args: &OptimizeArgs) {
+    let (block, thread) = (thread::block_idx_x(), thread::thread_idx_x());
+    if block >= args.bias_blocks {
+        let quad = (block - args.bias_blocks) * THREADS + thread;
+        return update(args, quad, quad < args.quads, || args.gradients.add(quad.into()).load());
+    }
+    let mut bias = args.biases[0];
+    for i in 1..MAX_BIASES {
+        if block >= args.biases[i].first_block {
+            bias = args.biases[i];
+        }
+    }
+    let left = (block - bias.first_block) * COLS;
+    let sums = sum_columns(&bias.gradient, left);
+    let has_quad = thread < COLS / 4 && left + 4 * thread < bias.gradient.cols;
+    update(args, bias.start + left / 4 + thread, has_quad, || sums);
+}
+
+#[inline(always)]
+fn update(args: &OptimizeArgs, quad: u32, has_quad: bool, gradient: impl FnOnce() -> Quad) {
+    if !has_quad {
+        return;
+    }
+    let mut values = [[0.0; 4]; 3];
+    for i in 0..3 {
+        if !args.arrays[i].is_null() {
+            values[i] = args.arrays[i].add(quad.into()).load();
+        }
+    }
+    let gradient = gradient();
+    let update = Update::new(args.formula, args.rate.load(), args.step.load());
+    for c in 0..4 {
+        let old = [values[0][c], values[1][c], values[2][c]];
+        [values[0][c], values[1][c], values[2][c]] = update.apply(old, gradient[c], math::sqrt);
+    }
+    for i in 0..3 {
+        if !args.arrays[i].is_null() {
+            args.arrays[i].add(quad.into()).store(values[i]);
+        }
+    }
+}
+
+/// Updates all parameters: a block for every [`COLS`] columns of a bias, then a thread a quad.
+pub static OPTIMIZE: Kernel<OptimizeArgs> =
+    kernel!("optimize", optimize, OptimizeArgs, threads: THREADS, shared_bytes: SHARED_BYTES);
