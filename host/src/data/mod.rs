@@ -1,6 +1,31 @@
-//! The data.
+//! Labelled images in MNIST's format, from a folder, the user's cache or the built-in sample.
+//!
+//! ```no_run
+//! use ferrotile::data::Dataset;
+//!
+//! let data = Dataset::open("data/MNIST")?;
+//! println!("{} images in {} classes", data.train().len(), data.classes());
+//! # Ok::<(), ferrotile::data::DataError>(())
+//! ```
 
-/// Why it failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum DataError {}
+#[cfg(feature = "csv")]
+mod csv;
+mod dataset;
+#[cfg(feature = "image")]
+mod digit;
+#[cfg(feature = "download")]
+mod download;
+mod error;
+mod find;
+mod idx;
+mod input;
+mod load;
+mod store;
+
+pub use dataset::{Dataset, MAX_CLASSES, MAX_IMAGES, MAX_SIDE, MAX_SPLIT_BYTES, Source, Split};
+#[cfg(feature = "image")]
+pub use digit::read_digit;
+#[cfg(feature = "download")]
+pub use download::{Download, Progress};
+pub use error::{DataError, FileProblem};
+pub use store::{cache_dir, check_writable, write_atomically};

@@ -1,0 +1,229 @@
+//! Images and labels in host memory, and the limits that they obey.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use super::DataError;
+
+/// The most classes in a data set: labels run from 0 to `MAX_CLASSES - 1`.
+pub const MAX_CLASSES: usize = 128;
+/// The most images in a split.
+pub const MAX_IMAGES: usize = 1 << 24;
+/// The most pixels along either side of an image.
+pub const MAX_SIDE: usize = 1024;
+/// The most bytes of pixels in a split.
+pub const MAX_SPLIT_BYTES: u64 = 16 << 30;
+
+/// Greyscale images of one size, each with a label. A split is never empty.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Split {
+    height: usize,
+    width: usize,
+    pixels: Vec<u8>,
+    labels: Vec<u8>,
+}
+
+impl Split {
+    /// Pairs `labels` with as many row-major `height` × `width` images, stored back to back.
+    ///
+    /// # Errors
+    /// If the lengths do not fit together, or a size or label is past its limit.
+    pub fn new(
+        height: usize,
+        width: usize,
+        pixels: Vec<u8>,
+        labels: Vec<u8>,
+    ) -> Result<Self, DataError> {
+        let count = labels.len();
+        let bytes = checked_size(count, height, width).map_err(DataError::Inconsistent)?;
+        if pixels.len() != bytes {
+            return Err(DataError::Inconsistent(format!(
+                "{count} labels need {bytes} pixels of {height}x{width} images, not {}",
+                pixels.len()
+            )));
+        }
+        if let Some((row, label)) = first_label_from(&labels, MAX_CLASSES) {
+            return Err(DataError::Inconsistent(format!(
+                "row {row} has label {label}, but labels must be below {MAX_CLASSES}"
+            )));
+        }
+        Ok(Self { height, width, pixels, labels })
+    }
+
+    /// The number of images.
+    #[expect(clippy::len_without_is_empty, reason = "a split is never empty")]
+    pub fn len(&self) -> usize {
+        self.labels.len()
+    }
+
+    /// The rows of each image.
+    pub fn height(&self) -> usize {
+        self.height
+    }
+
+    /// The columns of each image.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Every image, back to back: 0 is background and 255 is ink.
+    pub fn pixels(&self) -> &[u8] {
+        &self.pixels
+    }
+
+    /// The class of each image.
+    pub fn labels(&self) -> &[u8] {
+        &self.labels
+    }
+
+    /// One image's pixels, or `None` past the last.
+    pub fn image(&self, index: usize) -> Option<&[u8]> {
+        self.pixels.chunks_exact(self.height * self.width).nth(index)
+    }
+
+    /// A copy of the first `count` images: at least one, and at most all.
+    #[must_use]
+    pub fn take(&self, count: usize) -> Self {
+        let count = count.clamp(1, self.len());
+        Self {
+            pixels: self.pixels[..count * self.height * self.width].to_vec(),
+            labels: self.labels[..count].to_vec(),
+            ..*self
+        }
+    }
+}
+
+impl fmt::Debug for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Split({} images of {}x{})", self.len(), self.height, self.width)
+    }
+}
+
+/// Where a data set came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// A folder that the caller named.
+    Folder(PathBuf),
+    /// The user's cache.
+    Cache(PathBuf),
+    /// The part of MNIST that is built into the library.
+    Sample,
+    /// The caller's own splits.
+    Memory,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(path) => write!(f, "{}", path.display()),
+            Self::Cache(path) => write!(f, "the cache in {}", path.display()),
+            Self::Sample => f.write_str("the built-in sample of MNIST"),
+            Self::Memory => f.write_str("memory"),
+        }
+    }
+}
+
+/// A training split and a test split of the same image size and classes.
+#[derive(Clone, Debug)]
+pub struct Dataset {
+    train: Split,
+    test: Split,
+    classes: usize,
+    pub(super) source: Source,
+}
+
+impl Dataset {
+    /// Joins two splits. The class count is the largest training label plus one.
+    ///
+    /// # Errors
+    /// If the image sizes differ, there is only one class, or a test label is past the last class.
+    pub fn new(train: Split, test: Split) -> Result<Self, DataError> {
+        let classes = usize::from(train.labels.iter().copied().max().unwrap_or(0)) + 1;
+        let reason = if (train.height, train.width) != (test.height, test.width) {
+            format!(
+                "the training images are {}x{}, but the test images are {}x{}",
+                train.height, train.width, test.height, test.width
+            )
+        } else if classes == 1 {
+            "every training label is 0, so there is nothing to learn".to_owned()
+        } else if let Some((row, label)) = first_label_from(&test.labels, classes) {
+            format!(
+                "row {row} of the test set has label {label}, but the training labels run from 0 \
+                 to {}",
+                classes - 1
+            )
+        } else {
+            warn_of_stray_label(&train.labels, classes);
+            return Ok(Self { train, test, classes, source: Source::Memory });
+        };
+        Err(DataError::Inconsistent(reason))
+    }
+
+    /// The images to learn from.
+    pub fn train(&self) -> &Split {
+        &self.train
+    }
+
+    /// The images to measure accuracy on.
+    pub fn test(&self) -> &Split {
+        &self.test
+    }
+
+    /// The rows of each image.
+    pub fn height(&self) -> usize {
+        self.train.height
+    }
+
+    /// The columns of each image.
+    pub fn width(&self) -> usize {
+        self.train.width
+    }
+
+    /// The number of classes.
+    pub fn classes(&self) -> usize {
+        self.classes
+    }
+
+    /// Where the images came from.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+}
+
+/// The bytes that `count` images take, or the limit that they break.
+pub(super) fn checked_size(count: usize, height: usize, width: usize) -> Result<usize, String> {
+    if count == 0 || height == 0 || width == 0 {
+        return Err(format!("{count} images of {height}x{width} hold no pixels"));
+    }
+    if count > MAX_IMAGES {
+        return Err(format!("{count} images are past the limit of {MAX_IMAGES}"));
+    }
+    if height.max(width) > MAX_SIDE {
+        return Err(format!("{height}x{width} images are past the limit of {MAX_SIDE} a side"));
+    }
+    let bytes = count as u64 * (height * width) as u64;
+    usize::try_from(bytes).ok().filter(|_| bytes <= MAX_SPLIT_BYTES).ok_or_else(|| {
+        format!("{bytes} bytes of pixels are past the limit of {MAX_SPLIT_BYTES} a split")
+    })
+}
+
+/// The first label of at least `limit`, with its row counted from 1.
+fn first_label_from(labels: &[u8], limit: usize) -> Option<(usize, u8)> {
+    let index = labels.iter().position(|&label| usize::from(label) >= limit)?;
+    Some((index + 1, labels[index]))
+}
+
+/// One mistyped label would add classes in silence; a gap below the top class gives it away.
+fn warn_of_stray_label(labels: &[u8], classes: usize) {
+    let below_top = (classes - 2) as u8;
+    if classes > 2
+        && !labels.contains(&below_top)
+        && let Some((row, top)) = first_label_from(labels, classes - 1)
+    {
+        log::warn!(
+            "row {row} of the training set has label {top}, which makes {classes} classes, but no \
+             image has label {below_top}"
+        );
+    }
+}

@@ -1,0 +1,216 @@
+//! Fetches MNIST into the cache.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use ureq::Agent;
+use ureq::tls::TlsConfig;
+
+use super::find::MNIST_FILES;
+use super::input::Input;
+use super::load::{load, mnist_cache};
+use super::{DataError, Dataset, FileProblem, Source, write_atomically};
+
+const MIRRORS: [&str; 2] =
+    ["https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"];
+/// SHA-256 of each decompressed file, since mirrors differ in how they compress.
+const CHECKSUMS: [&str; 4] = [
+    "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+    "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+    "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+    "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+];
+/// The most bytes in a file, compressed or not. MNIST's largest has 47 MB.
+const MAX_FILE_BYTES: u64 = 128 << 20;
+/// Time-outs that a whole file may take, so that a trickle ends too.
+const TIMEOUTS_A_FILE: u32 = 120;
+
+/// How far one file's download has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The file's name.
+    pub file: &'a str,
+    /// Bytes received so far.
+    pub received: u64,
+    /// Bytes in all, if the server said.
+    pub total: Option<u64>,
+}
+
+/// Downloads MNIST, or another set under the same four file names, and verifies it.
+///
+/// The usual proxy variables apply. Several processes may download into one folder at once.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Download {
+    mirrors: Vec<String>,
+    checksums: [String; 4],
+    folder: Option<PathBuf>,
+    timeout: Duration,
+}
+
+impl Download {
+    /// MNIST into the user's cache, from the comma-separated URLs in `FERROTILE_MIRROR` or else
+    /// from the usual mirrors.
+    pub fn mnist() -> Self {
+        let setting = std::env::var("FERROTILE_MIRROR").unwrap_or_default();
+        let chosen: Vec<_> = setting.split(',').map(str::trim).filter(|m| !m.is_empty()).collect();
+        Self {
+            mirrors: Vec::new(),
+            checksums: CHECKSUMS.map(str::to_owned),
+            folder: None,
+            timeout: Duration::from_secs(15),
+        }
+        .mirrors(if chosen.is_empty() { &MIRRORS } else { &chosen })
+    }
+
+    /// The URLs of folders that hold the `.gz` files, tried in this order.
+    pub fn mirrors(self, mirrors: &[&str]) -> Self {
+        Self {
+            mirrors: mirrors.iter().map(|m| m.trim_end_matches('/').to_owned()).collect(),
+            ..self
+        }
+    }
+
+    /// SHA-256, in hexadecimal, of the decompressed training images, training labels, test images
+    /// and test labels.
+    pub fn checksums(self, checksums: [&str; 4]) -> Self {
+        Self { checksums: checksums.map(str::to_lowercase), ..self }
+    }
+
+    /// Stores the files here rather than in the cache.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// How long a mirror may stay silent: 15 s unless set, and a day at most.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(Duration::from_hours(24)), ..self }
+    }
+
+    /// Fetches the files that are missing, and loads the set. A damaged file is replaced in the
+    /// cache, but never in a [folder](Self::folder) of the caller's.
+    ///
+    /// # Errors
+    /// If no mirror delivers a file, in which case nothing is stored, or the folder cannot be
+    /// written.
+    pub fn run(&self, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Dataset, DataError> {
+        let folder = self.folder.clone().or_else(mnist_cache).ok_or(DataError::NoCacheDir)?;
+        fs::create_dir_all(&folder).map_err(|error| FileProblem::Io(error).at(&folder))?;
+        let agent = self.agent();
+        let mut mirrors = self.mirrors.clone();
+        let mut fetched = Vec::new();
+        for (name, checksum) in MNIST_FILES.into_iter().zip(&self.checksums) {
+            let path = folder.join(name);
+            match Input::open(&path).and_then(|input| verified(input, checksum)) {
+                Ok(_) => continue,
+                Err(problem) if self.folder.is_some() && path.exists() => {
+                    return Err(problem.at(&path));
+                }
+                Err(_) => {}
+            }
+            fetched.push((path, fetch_from_any(&agent, &mut mirrors, name, checksum, progress)?));
+        }
+        fetched.iter().try_for_each(|(path, bytes)| store(path, bytes))?;
+        load(&folder, if self.folder.is_some() { Source::Folder } else { Source::Cache })
+    }
+
+    fn agent(&self) -> Agent {
+        let ring = Arc::new(rustls::crypto::ring::default_provider());
+        let timeout = Some(self.timeout);
+        Agent::config_builder()
+            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(ring).build())
+            .user_agent(concat!("ferrotile/", env!("CARGO_PKG_VERSION")))
+            .timeout_resolve(timeout)
+            .timeout_connect(timeout)
+            .timeout_per_read(timeout)
+            .timeout_per_write(timeout)
+            .timeout_global(Some(self.timeout * TIMEOUTS_A_FILE))
+            .build()
+            .new_agent()
+    }
+}
+
+/// Tries each mirror once. One that fails moves to the back, so that it delays only one file.
+fn fetch_from_any(
+    agent: &Agent,
+    mirrors: &mut [String],
+    name: &str,
+    checksum: &str,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Vec<u8>, DataError> {
+    let file = format!("{name}.gz");
+    let mut failures = Vec::new();
+    for _ in 0..mirrors.len() {
+        let url = format!("{}/{file}", mirrors[0]);
+        let content = fetch(agent, &url, &file, progress).and_then(|body| {
+            let input = Input::new(Box::new(&body[..]), body.len() as u64);
+            input.and_then(|input| verified(input, checksum)).map_err(|p| p.to_string())
+        });
+        match content {
+            Ok(content) => {
+                failures.iter().for_each(|failure| log::warn!("{failure}"));
+                return Ok(content);
+            }
+            Err(reason) => failures.push(format!("{url}: {reason}")),
+        }
+        mirrors.rotate_left(1);
+    }
+    Err(DataError::Download { file, failures })
+}
+
+fn fetch(
+    agent: &Agent,
+    url: &str,
+    file: &str,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Vec<u8>, String> {
+    let describe = |error| match error {
+        ureq::Error::Timeout(_) => "timed out".to_owned(),
+        ureq::Error::StatusCode(status) => format!("HTTP status {status}"),
+        ureq::Error::Io(error) => error.to_string(),
+        other => other.to_string(),
+    };
+    let response = agent.get(url).call().map_err(describe)?.into_body();
+    let total = response.content_length();
+    let mut reader = response.into_reader();
+    let mut body = Vec::new();
+    loop {
+        let received = body.len() as u64;
+        if received.max(total.unwrap_or(0)) > MAX_FILE_BYTES {
+            return Err(format!("the file is past the limit of {MAX_FILE_BYTES} bytes"));
+        }
+        progress(Progress { file, received, total });
+        match reader.by_ref().take(1 << 16).read_to_end(&mut body) {
+            Ok(0) => return Ok(body),
+            Ok(_) => {}
+            Err(error) => {
+                return Err(format!(
+                    "stopped after {} bytes: {}",
+                    body.len(),
+                    describe(error.into())
+                ));
+            }
+        }
+    }
+}
+
+/// All of `input`, if it has the SHA-256 `checksum`.
+fn verified(input: Input<'_>, checksum: &str) -> Result<Vec<u8>, FileProblem> {
+    let mut content = Vec::new();
+    input.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
+    let found: String = Sha256::digest(&content).iter().map(|byte| format!("{byte:02x}")).collect();
+    if found == checksum {
+        Ok(content)
+    } else {
+        Err(FileProblem::Format(format!("its checksum is {found}, not {checksum}")))
+    }
+}
+
+fn store(path: &Path, bytes: &[u8]) -> Result<(), DataError> {
+    write_atomically(path, &[bytes]).map_err(|error| FileProblem::Io(error).at(path))
+}
