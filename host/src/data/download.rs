@@ -120,6 +120,7 @@ impl Download {
     }
 
     fn agent(&self) -> Agent {
+        #[allow(deprecated, reason = "it lacks post-quantum ciphers; public files need none")]
         let ring = Arc::new(rustls::crypto::ring::default_provider());
         let timeout = Some(self.timeout);
         Agent::config_builder()
