@@ -1,1 +1,43 @@
-//! The runtime.
+//! Devices and streams, and what an operator needs to put work on them.
+
+mod backend;
+mod buffer;
+mod cpu;
+mod device;
+mod graph;
+mod info;
+mod launch;
+mod options;
+mod profile;
+mod scratch;
+#[cfg(feature = "sim")]
+mod simulated;
+mod stream;
+mod tensor_map;
+mod timeline;
+mod work;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+#[cfg(cuda_backend)]
+pub(crate) use backend::{Backend, Call, Queue, Replay, Timestamp};
+pub(crate) use buffer::Buffer;
+pub use device::{Device, DeviceKind};
+pub use ferrotile_device::tma::TensorMap;
+pub use ferrotile_device::{Arch, Global, Kernel, KernelInfo};
+#[cfg(feature = "sim")]
+pub use ferrotile_sim::{Counters, Fault, FaultKind};
+pub use graph::Graph;
+pub use info::{Card, DeviceInfo};
+pub use launch::{KernelResources, LaunchError, LaunchShape, Ptx};
+pub use options::DeviceOptions;
+pub use profile::{Event, OpRecord};
+pub use scratch::{ScratchMark, Workspace};
+pub use stream::Stream;
+pub use tensor_map::{TensorMapElement, TensorMapSpec};
+pub use work::Work;
+
+/// Locks even after a panic elsewhere: our locks guard bookkeeping that is whole between steps.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

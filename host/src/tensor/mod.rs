@@ -1,1 +1,19 @@
-//! The tensor.
+//! Owned tensors, and strided views of them.
+
+mod copy;
+mod dtype;
+mod elementwise;
+mod layout;
+mod owned;
+mod transfer;
+mod view;
+mod view_mut;
+
+pub use dtype::{DType, Element};
+pub(crate) use elementwise::{Walk, load_on_host, store_on_host};
+pub use half::{bf16, f16};
+pub use layout::MAX_RANK;
+pub use owned::Tensor;
+pub(crate) use view::Origin;
+pub use view::View;
+pub use view_mut::ViewMut;

@@ -1,0 +1,72 @@
+//! Provides the kernels' PTX, and lets `cust` link without a CUDA driver.
+
+use std::env;
+use std::error::Error;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(cuda_backend)");
+    let has_backend = env::var_os("CARGO_FEATURE_CUDA").is_some()
+        && env::var("CARGO_CFG_TARGET_OS")? == "linux"
+        && env::var("CARGO_CFG_TARGET_ARCH")? == "x86_64";
+    if has_backend {
+        println!("cargo::rustc-cfg=cuda_backend");
+        let out = PathBuf::from(env::var("OUT_DIR")?);
+        provide_libcuda(&out.join("link"))?;
+        provide_ptx(&out.join("ptx"))?;
+    }
+    Ok(())
+}
+
+fn provide_ptx(out: &Path) -> Result<(), Box<dyn Error>> {
+    fs::create_dir_all(out)?;
+    Ok(fs::write(out.join("index.rs"), "&[]")?)
+}
+
+/// `cust` asks the linker for `libcuda`, though `driver::trampoline` defines all that it calls.
+/// What we offer under that name comes first in the search, so it must lead on to the real
+/// library, if there is one, for other crates that need more of it.
+fn provide_libcuda(folder: &Path) -> Result<(), Box<dyn Error>> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    fs::create_dir_all(folder)?;
+    match find_libcuda() {
+        Some(real) => {
+            let script = format!("INPUT(AS_NEEDED(\"{}\"))\n", real.display());
+            fs::write(folder.join("libcuda.so"), script)?;
+            println!("cargo::rerun-if-changed={}", real.display());
+        }
+        None => fs::write(folder.join("libcuda.a"), "!<arch>\n")?,
+    }
+    println!("cargo::rustc-link-search=native={}", folder.display());
+    Ok(())
+}
+
+fn find_libcuda() -> Option<PathBuf> {
+    const VARIABLES: [&str; 7] = [
+        "CUDA_LIBRARY_PATH",
+        "CUDA_HOME",
+        "CUDA_PATH",
+        "CUDA_ROOT",
+        "CUDA_TOOLKIT_ROOT_DIR",
+        "CONDA_PREFIX",
+        "LIBRARY_PATH",
+    ];
+    const ROOTS: [&str; 4] = ["/usr/local/cuda", "/opt/cuda", "/usr", "/usr/lib/wsl"];
+    const FOLDERS: [&str; 6] =
+        ["", "lib64", "lib64/stubs", "lib/x86_64-linux-gnu", "lib", "lib/stubs"];
+
+    let mut roots = Vec::new();
+    for variable in VARIABLES {
+        println!("cargo::rerun-if-env-changed={variable}");
+        roots.extend(env::var_os(variable).iter().flat_map(env::split_paths));
+    }
+    roots.extend(ROOTS.map(PathBuf::from));
+    let candidates = roots.iter().flat_map(|root| FOLDERS.map(|folder| root.join(folder)));
+    candidates
+        .map(|folder| folder.join("libcuda.so"))
+        .find(|file| file.is_absolute() && file.is_file())
+}

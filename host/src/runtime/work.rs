@@ -1,0 +1,251 @@
+//! The guard through which an operator puts its work on a stream.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, MutexGuard};
+
+use super::Buffer;
+use super::backend::{Bound, Call, Queue};
+use super::buffer::Access;
+use super::profile::Span;
+use super::scratch::Scratch;
+use super::stream::{State, this_thread};
+use crate::tensor::Origin;
+use crate::{
+    Device, DeviceInfo, DeviceKind, Kernel, LaunchShape, Ptx, Result, ScratchMark, Stream,
+    TensorMap, TensorMapSpec, View, ViewMut,
+};
+
+/// Most streams meet few others. One that forgets only waits again.
+const MAX_FOLLOWED: usize = 64;
+
+/// One operator's exclusive hold on a stream, from [`Stream::work`].
+///
+/// An operator declares its operands with [`read`](Self::read) and [`write`](Self::write), which
+/// give their addresses, and then launches kernels. On `cpu` those are host addresses, and the
+/// operator does its work on the spot.
+pub struct Work<'s> {
+    stream: &'s Stream,
+    state: MutexGuard<'s, State>,
+    op: &'static str,
+    /// Its place on the stream's timeline.
+    number: u64,
+    span: Option<Span>,
+}
+
+impl<'s> Work<'s> {
+    pub(super) fn new(stream: &'s Stream, state: MutexGuard<'s, State>, op: &'static str) -> Self {
+        stream.holder.store(this_thread(), Ordering::Relaxed);
+        let profiled = state.profile.is_some() && state.capture.is_none();
+        let (number, span) = (stream.timeline.enqueued() + 1, profiled.then(|| Span::new(op)));
+        let mut work = Self { stream, state, op, number, span };
+        if work.is_cpu() {
+            work.start_span();
+        }
+        work
+    }
+
+    /// The stream's device.
+    pub fn device(&self) -> &'s Device {
+        self.stream.device()
+    }
+
+    /// The description of the stream's device.
+    pub fn info(&self) -> &'s DeviceInfo {
+        self.device().info()
+    }
+
+    /// Whether the operator must run native code instead of kernels.
+    pub fn is_cpu(&self) -> bool {
+        self.device().kind() == DeviceKind::Cpu
+    }
+
+    /// The address of an input. Work enqueued from here on runs after earlier writes to it on
+    /// any stream, and a graph being captured keeps it alive.
+    pub fn read(&mut self, view: &View<'_>) -> Result<u64> {
+        self.declare(view, Access::Read)
+    }
+
+    /// The address of an output: like [`Self::read`], but it waits for earlier reads too.
+    pub fn write(&mut self, view: &ViewMut<'_>) -> Result<u64> {
+        self.declare(&view.as_view(), Access::Write)
+    }
+
+    fn declare(&mut self, view: &View<'_>, access: Access) -> Result<u64> {
+        self.device().require_own(self.op, view.device())?;
+        if let Origin::Tensor(buffer) = view.origin {
+            self.track(buffer, access)?;
+        }
+        Ok(view.address())
+    }
+
+    pub(super) fn track(&mut self, buffer: &Arc<Buffer>, access: Access) -> Result<()> {
+        if let Some(capture) = &mut self.state.capture {
+            capture.keep(buffer, access);
+            return Ok(());
+        }
+        self.state.owns_work = true;
+        let (timeline, followed) = (&self.stream.timeline, &mut self.state.followed);
+        buffer.note_access(access, timeline, self.number, &mut |other, operation| {
+            if followed.iter().any(|&(id, through)| id == other.id && through >= operation) {
+                return Ok(());
+            }
+            let through = other.enqueued();
+            timeline.queue.follow(&*other.queue)?;
+            followed.retain(|&(id, _)| id != other.id);
+            followed.truncate(MAX_FOLLOWED);
+            followed.insert(0, (other.id, through));
+            Ok(())
+        })
+    }
+
+    /// The address, aligned to 256, of `bytes` bytes of workspace with any contents, for work
+    /// enqueued through this guard. It never makes the host wait, and works during a capture.
+    pub fn scratch(&mut self, bytes: usize) -> Result<u64> {
+        if bytes == 0 {
+            return Ok(Buffer::DANGLING);
+        }
+        let (address, block) = self.state.scratch.take(self.stream.device(), bytes)?;
+        let Some(block) = block else { return Ok(address) };
+        self.track(&block, Access::Write)?;
+        let queue = self.queue();
+        queue.spoil(address, bytes);
+        if let Scratch::Own(arena) = &mut self.state.scratch
+            && queue.captured_by_owner()
+        {
+            arena.pin(block);
+        }
+        Ok(address)
+    }
+
+    /// The present extent of the workspace, to come back to with [`Self::rewind_scratch`].
+    pub fn scratch_mark(&self) -> ScratchMark {
+        self.state.scratch.mark()
+    }
+
+    /// Lets later launches reuse the workspace taken since `mark`.
+    pub fn rewind_scratch(&mut self, mark: ScratchMark) {
+        self.state.scratch.rewind(mark);
+    }
+
+    /// Encodes a tensor for Hopper's copy engine.
+    pub fn tensor_map(&self, spec: &TensorMapSpec<'_>) -> Result<TensorMap> {
+        self.device().backend().tensor_map(spec)
+    }
+
+    /// Adds to the arithmetic and the least memory traffic that a profile shows for this operator.
+    pub fn note_cost(&mut self, flops: u64, bytes: u64) {
+        if let Some(span) = &mut self.span {
+            span.add_cost(flops, bytes);
+        }
+    }
+
+    /// Launches a kernel of another crate, whose compiled form is in `ptx`.
+    ///
+    /// # Safety
+    ///
+    /// On `cuda` nothing checks the kernel. `ptx` must be compiled from the same source. With
+    /// these arguments and this shape the kernel must be free of races, and touch only workspace
+    /// from this guard, and operands declared to it that are still borrowed, writing no input.
+    /// `sim` reports the faults that it can see.
+    pub unsafe fn launch_from<A: Copy + Send + Sync + 'static>(
+        &mut self,
+        ptx: Ptx,
+        kernel: &Kernel<A>,
+        shape: LaunchShape,
+        args: &A,
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.enqueue(ptx, &Bound::new(kernel, *args), shape) }
+    }
+
+    /// Launches one of this library's kernels.
+    ///
+    /// # Safety
+    ///
+    /// See [`Self::launch_from`].
+    pub(crate) unsafe fn launch<A: Copy + Send + Sync + 'static>(
+        &mut self,
+        kernel: &Kernel<A>,
+        shape: LaunchShape,
+        args: &A,
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.launch_from(Ptx::OURS, kernel, shape, args) }
+    }
+
+    unsafe fn enqueue(&mut self, ptx: Ptx, call: &dyn Call, shape: LaunchShape) -> Result<()> {
+        shape.check(call.info(), self.info())?;
+        self.start_span();
+        if let Some(span) = &mut self.span {
+            span.add_kernel(call.info().name);
+        }
+        // SAFETY: the caller vouches for the kernel.
+        unsafe { self.queue().launch(ptx, call, shape) }
+    }
+
+    /// Enqueues the clearing of `bytes` bytes.
+    ///
+    /// # Safety
+    ///
+    /// They must lie in workspace from this guard, or in an output declared to it.
+    pub unsafe fn zero(&mut self, address: u64, bytes: usize) -> Result<()> {
+        self.start_span();
+        // SAFETY: the caller vouches for the range.
+        if bytes == 0 { Ok(()) } else { unsafe { self.queue().zero(address, bytes) } }
+    }
+
+    /// Enqueues a copy from the host.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::zero`].
+    pub(crate) unsafe fn upload(&mut self, address: u64, data: &[u8]) -> Result<()> {
+        self.start_transfer(data.len())?;
+        // SAFETY: the caller vouches for the range.
+        if data.is_empty() { Ok(()) } else { unsafe { self.queue().upload(address, data) } }
+    }
+
+    /// Copies to the host, once the stream gets there.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must lie in workspace from this guard, or in an operand declared to it.
+    pub(crate) unsafe fn download(&mut self, address: u64, data: &mut [u8]) -> Result<()> {
+        self.start_transfer(data.len())?;
+        // SAFETY: the caller vouches for the range.
+        if data.is_empty() { Ok(()) } else { unsafe { self.queue().download(address, data) } }
+    }
+
+    fn start_transfer(&mut self, bytes: usize) -> Result<()> {
+        self.state.refuse_capture(self.op)?;
+        self.note_cost(0, bytes as u64);
+        self.start_span();
+        Ok(())
+    }
+
+    /// Starts the clock at the first real work, to leave the host's preparation out.
+    pub(super) fn start_span(&mut self) {
+        if let Some(span) = &mut self.span {
+            span.start(&*self.stream.timeline.queue);
+        }
+    }
+
+    pub(super) fn queue(&self) -> &'s dyn Queue {
+        &*self.stream.timeline.queue
+    }
+
+    pub(super) fn state(&self) -> &State {
+        &self.state
+    }
+}
+
+impl Drop for Work<'_> {
+    fn drop(&mut self) {
+        if let (Some(span), Some(profile)) = (self.span.take(), &mut self.state.profile) {
+            profile.finish(span, &*self.stream.timeline.queue);
+        }
+        self.state.scratch.rewind(ScratchMark::START);
+        self.stream.timeline.set_enqueued(self.number);
+        self.stream.holder.store(0, Ordering::Relaxed);
+    }
+}
