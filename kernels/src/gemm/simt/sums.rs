@@ -1,0 +1,104 @@
+//! The 8 by 8 sums that a thread keeps in registers.
+//!
+//! A warp is 4 by 8 threads and covers 32 by 64 sums. Each thread has four *quads* of 4 by 4, one
+//! in each quarter of that, so that neighbours read and write neighbouring 16-byte runs:
+//!
+//! ```text
+//!        0   4   8      28  32  36  40     60
+//!    0 |  0|  1|  4| .. | 13|  0|  1|  4| .. | 13|     the lane that owns each quad
+//!    4 |  2|  3|  6| .. | 15|  2|  3|  6| .. | 15|
+//!    8 | 16| 17| 20| .. | 29| 16| 17| 20| .. | 29|
+//!   12 | 18| 19| 22| .. | 31| 18| 19| 22| .. | 31|
+//!   16 |  0|  1|  4| .. and so on, down to row 31
+//! ```
+
+use ferrotile_device::math::fma;
+use ferrotile_device::{thread, warp};
+
+use crate::gemm::{Epilogue, Tile};
+
+/// A thread's eight rows of A and eight columns of B at one step of k.
+#[derive(Clone, Copy)]
+pub struct Fragments {
+    /// Two runs of four rows.
+    pub a: [[f32; 4]; 2],
+    /// Two runs of four columns.
+    pub b: [[f32; 4]; 2],
+}
+
+/// Four rows by four columns.
+type Quad = [[f32; 4]; 4];
+
+/// This thread's part of an `M` by `N` tile.
+#[derive(Default)]
+pub struct Sums<const M: u32, const N: u32>([Quad; 4]);
+
+/// This lane's row and column among the 4 by 8 threads of its warp. In each four lanes, two
+/// share a row and two a column, which lets shared memory serve a vector load in half the time.
+#[inline(always)]
+pub(super) fn lane_position() -> [u32; 2] {
+    let lane = thread::thread_idx_x() % warp::SIZE;
+    [lane / 16 * 2 + lane / 2 % 2, lane / 4 % 4 * 2 + lane % 2]
+}
+
+impl<const M: u32, const N: u32> Sums<M, N> {
+    /// The threads that share the tile.
+    pub const THREADS: u32 = {
+        assert!(M.is_multiple_of(32) && N.is_multiple_of(64));
+        M * N / 64
+    };
+    /// From a thread's upper quads to its lower ones.
+    pub const ROW_GAP: u32 = 16;
+    /// From a thread's left quads to its right ones.
+    pub const COL_GAP: u32 = 32;
+
+    /// The first row and column of the tile that this thread owns.
+    #[inline(always)]
+    pub fn corner() -> [u32; 2] {
+        let (warp, across) = (thread::thread_idx_x() / warp::SIZE, N / 64);
+        let [row, col] = lane_position();
+        [warp / across * 32 + row * 4, warp % across * 64 + col * 4]
+    }
+
+    /// Adds the outer product of the fragments: 64 multiply-adds on 16 values.
+    #[inline(always)]
+    pub fn add_product(&mut self, Fragments { a, b }: &Fragments) {
+        for row in 0..8 {
+            for turn in 0..8 {
+                // Back and forth, so that each multiply-add shares an operand with the last.
+                let col = if row % 2 == 0 { turn } else { 7 - turn };
+                let sum = &mut self.0[row / 4 * 2 + col / 4][row % 4][col % 4];
+                *sum = fma(a[row / 4][row % 4], b[col / 4][col % 4], *sum);
+            }
+        }
+    }
+
+    /// Finishes and writes the sums.
+    #[inline(always)]
+    pub fn store(self, epilogue: &Epilogue, tile: &Tile) {
+        let [row, col] = Self::corner();
+        let (top, left) = (tile.row + row, tile.col + col);
+        let halves_inside = epilogue.rows.saturating_sub(top).div_ceil(Self::ROW_GAP).min(2);
+        // Registers cannot be indexed at run time, so the quads queue up for one copy of the code.
+        let mut queue = self.0;
+        for quad in 0..2 * halves_inside {
+            let (row, col) = (top + quad / 2 * Self::ROW_GAP, left + quad % 2 * Self::COL_GAP);
+            store_quad(epilogue, [tile.output, row, col], queue[0]);
+            queue = [queue[1], queue[2], queue[3], queue[3]];
+        }
+    }
+}
+
+#[inline(always)]
+fn store_quad(epilogue: &Epilogue, [output, row, left]: [u32; 3], mut quad: Quad) {
+    if epilogue.has_runs_of_four != 0 {
+        return epilogue.store_runs(output, row, 1, left, quad);
+    }
+    for col in left..epilogue.cols.min(left + 4) {
+        let column = [[quad[0][0]], [quad[1][0]], [quad[2][0]], [quad[3][0]]];
+        epilogue.store_runs(output, row, 1, col, column);
+        for run in &mut quad {
+            *run = [run[1], run[2], run[3], run[3]];
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The tile sizes that are compiled, and how fast each is.
+
+use ferrotile_device::kernel;
+
+use super::Portable;
+use crate::gemm::{Arithmetic, Entry, GemmArgs, GemmKernel, Operands, Speed};
+
+const fn speed(sm_rate: f32, step_ns: f32, fixed_ns: f32) -> Option<Speed> {
+    Some(Speed { sm_rate, step_ns, fixed_ns })
+}
+
+macro_rules! portable {
+    ($m:literal x $n:literal x $k:literal, blocks: $blocks:literal, $speed:expr) => {{
+        type Loop = Portable<$m, $n, $k>;
+        GemmKernel {
+            name: concat!("simt-", $m, "x", $n, "x", $k),
+            tile: Loop::TILE,
+            arithmetic: Arithmetic::F32,
+            operands: Operands::Strided,
+            speed: $speed,
+            entry: Entry::Direct(kernel!(
+                concat!("simt_", $m, "x", $n, "x", $k), Loop::gemm, GemmArgs,
+                threads: Loop::THREADS, min_blocks: $blocks, shared_bytes: Loop::SHARED_BYTES,
+            )),
+        }
+    }};
+}
+
+/// The kernels of this family.
+pub static KERNELS: &[GemmKernel] = &[
+    portable!(128 x 128 x 8, blocks: 2, speed(340.0, 900.0, 3000.0)),
+    portable!(64 x 64 x 8, blocks: 6, speed(290.0, 550.0, 2500.0)),
+];
