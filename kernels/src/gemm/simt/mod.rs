@@ -6,6 +6,8 @@ mod stage;
 mod sums;
 #[cfg(feature = "simt")]
 mod table;
+#[cfg(feature = "simt")]
+mod tiny;
 
 pub use operand::{Operand, Runs, Share, Strided};
 pub use portable::Portable;

@@ -3,6 +3,7 @@
 use ferrotile_device::kernel;
 
 use super::Portable;
+use super::tiny::{self, Tiny};
 use crate::gemm::{Arithmetic, Entry, GemmArgs, GemmKernel, Operands, Speed};
 
 const fn speed(sm_rate: f32, step_ns: f32, fixed_ns: f32) -> Option<Speed> {
@@ -26,8 +27,38 @@ macro_rules! portable {
     }};
 }
 
+macro_rules! tiny {
+    ($type:ident, 4 x $n:literal x $k:literal, threads: $threads:literal, $speed:expr) => {{
+        type Loop = Tiny<$n, $threads, { $k * $n / $threads }>;
+        GemmKernel {
+            name: concat!("tiny-4x", $n, "x", $k),
+            tile: Loop::TILE,
+            arithmetic: Arithmetic::$type,
+            operands: Operands::Strided,
+            speed: $speed,
+            entry: Entry::Direct(kernel!(
+                concat!("tiny_4x", $n, "x", $k, "_", stringify!($type)),
+                Loop::gemm::<tiny::$type>, GemmArgs,
+                threads: $threads, min_blocks: 1024 / $threads, shared_bytes: Loop::SHARED_BYTES,
+                defers_wait: true,
+            )),
+        }
+    }};
+}
+
+const LONG_K: Option<Speed> = speed(14.0, 600.0, 500.0);
+const SHORT_K: Option<Speed> = speed(30.0, 450.0, 500.0);
+
 /// The kernels of this family.
 pub static KERNELS: &[GemmKernel] = &[
     portable!(128 x 128 x 8, blocks: 2, speed(340.0, 900.0, 3000.0)),
     portable!(64 x 64 x 8, blocks: 6, speed(290.0, 550.0, 2500.0)),
+    tiny!(F32, 4 x 2 x 1024, threads: 512, LONG_K),
+    tiny!(Tf32, 4 x 2 x 1024, threads: 512, LONG_K),
+    tiny!(Bf16, 4 x 2 x 1024, threads: 512, LONG_K),
+    tiny!(F16, 4 x 2 x 1024, threads: 512, LONG_K),
+    tiny!(F32, 4 x 16 x 64, threads: 256, SHORT_K),
+    tiny!(Tf32, 4 x 16 x 64, threads: 256, SHORT_K),
+    tiny!(Bf16, 4 x 16 x 64, threads: 256, SHORT_K),
+    tiny!(F16, 4 x 16 x 64, threads: 256, SHORT_K),
 ];
