@@ -1,9 +1,17 @@
 //! Provides the kernels' PTX, and lets `cust` link without a CUDA driver.
 
+mod kernel_groups;
+
 use std::env;
 use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use ferrotile_builder::{Arch, CudaBuilder, read_prebuilt, write_index};
+
+/// Leaves all groups of kernels out but those listed, with commas between. Set to `none`, it
+/// saves the GPU build while one works on `sim`.
+const ONLY_GROUPS: &str = "FERROTILE_PTX_GROUPS";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
@@ -21,8 +29,25 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn provide_ptx(out: &Path) -> Result<(), Box<dyn Error>> {
-    fs::create_dir_all(out)?;
-    Ok(fs::write(out.join("index.rs"), "&[]")?)
+    let package = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    let (committed, kernels) = (package.join("ptx"), package.join("../kernels"));
+    println!("cargo::rerun-if-changed=ptx");
+    // Nobody edits a package, or Cargo's own checkout of a git dependency, which it marks.
+    if !kernels.join("Cargo.toml").is_file() || package.join("../.cargo-ok").exists() {
+        return Ok(write_index(&read_prebuilt(committed)?, out)?);
+    }
+    let mut groups = kernel_groups::of(&kernels)?;
+    println!("cargo::rerun-if-env-changed={ONLY_GROUPS}");
+    if let Ok(wanted) = env::var(ONLY_GROUPS) {
+        groups.retain(|group| wanted.split(',').any(|name| name == group));
+    }
+    CudaBuilder::new(kernels)
+        .arch(Arch::Sm75)
+        .groups(groups)
+        .prebuilt(committed)
+        .copy_to(out)
+        .build()?;
+    Ok(())
 }
 
 /// `cust` asks the linker for `libcuda`, though `driver::trampoline` defines all that it calls.

@@ -27,6 +27,8 @@ pub(super) struct Cuda {
     pub context: Arc<Context>,
     pub recent: Recent,
     pub sm_count: u32,
+    /// Whether portable kernels get the instructions of sm_90.
+    pub hopper: bool,
     /// Whether kernels use programmatic dependent launch.
     pub early_start: bool,
 }
@@ -46,10 +48,12 @@ pub(crate) fn open(
     let card = cust::device::Device::get_device(ordinal).map_err(|_| failure("cuDeviceGet"))?;
     let real = DeviceInfo { driver_version: Some(driver), ..describe(card)? };
     let info = impose(real.clone())?;
-    let early_start = real.compute_capability.min(info.compute_capability) >= (9, 0)
+    let hopper = real.compute_capability.min(info.compute_capability) >= (9, 0);
+    let early_start = hopper
         && driver >= EARLY_START_DRIVER
         && std::env::var_os(EARLY_START).is_none_or(|value| value != "0");
-    let cuda = Cuda { context: Context::of(card)?, recent, sm_count: info.sm_count, early_start };
+    let cuda =
+        Cuda { context: Context::of(card)?, recent, sm_count: info.sm_count, hopper, early_start };
     Ok((Arc::new(cuda), info))
 }
 

@@ -24,7 +24,7 @@ impl Cuda {
         call: &dyn Call,
         shape: LaunchShape,
     ) -> Result<()> {
-        let function = self.context.function(ptx, call.info(), self.early_start)?;
+        let function = self.context.function(ptx, call.info(), self.hopper)?;
         let both = [LaunchAttribute::cluster(shape.cluster), LaunchAttribute::early_start()];
         let attributes = &both[usize::from(shape.cluster == 1)..1 + usize::from(self.early_start)];
         let config = LaunchConfig::new(shape, call.info().shared_bytes, stream, attributes);
@@ -41,7 +41,7 @@ impl Cuda {
         kernel: &KernelInfo,
         shape: LaunchShape,
     ) -> Result<KernelResources> {
-        let function = self.context.function(ptx, kernel, self.early_start)?.0;
+        let function = self.context.function(ptx, kernel, self.hopper)?.0;
         let _entered = self.context.enter()?;
         let (threads, shared) = (shape.threads() as i32, kernel.shared_bytes as usize);
         let (mut registers, mut blocks) = (0, 0);

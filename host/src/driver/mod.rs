@@ -10,6 +10,7 @@ mod launch;
 mod module;
 mod queue;
 mod recent;
+mod retarget;
 mod status;
 mod symbols;
 mod trampoline;

@@ -9,12 +9,10 @@ use std::sync::Mutex;
 use cust::sys::{CUfunction, CUfunction_attribute, CUjit_option};
 
 use super::context::Context;
+use super::retarget::for_hopper;
 use super::status::call;
 use crate::runtime::lock;
 use crate::{Error, KernelInfo, Ptx, Result};
-
-/// Marks, in portable PTX, the instructions that only Hopper and later cards have.
-const HOPPER_PREFIX: &str = "// ferrotile-sm90: ";
 
 #[derive(Clone, Copy)]
 pub(super) struct Function(pub CUfunction);
@@ -29,7 +27,7 @@ unsafe impl Sync for Function {}
 struct Key {
     ptx: usize,
     name: (usize, usize),
-    early_start: bool,
+    hopper: bool,
 }
 
 #[derive(Default)]
@@ -38,16 +36,16 @@ pub(super) struct Modules {
 }
 
 impl Context {
-    /// The kernel's function. With `early_start`, it waits for its predecessor by itself.
-    pub fn function(&self, ptx: Ptx, kernel: &KernelInfo, early_start: bool) -> Result<Function> {
+    /// The kernel's function. With `hopper`, it has the instructions of sm_90.
+    pub fn function(&self, ptx: Ptx, kernel: &KernelInfo, hopper: bool) -> Result<Function> {
         let name = (kernel.name.as_ptr().addr(), kernel.name.len());
-        let key = Key { ptx: ptx.modules.as_ptr().addr(), name, early_start };
+        let key = Key { ptx: ptx.modules.as_ptr().addr(), name, hopper };
         if let Some(function) = lock(&self.modules.loaded).get(&key) {
             return Ok(*function);
         }
         // Compiling takes long, so it runs unlocked. If two threads race, one module goes unused.
         let mut text = unpack(ptx, kernel.name)?;
-        if early_start {
+        if hopper {
             text = for_hopper(&text);
         }
         let function = self.beside_capture(|| load(text, kernel))?;
@@ -64,12 +62,6 @@ fn unpack(ptx: Ptx, kernel: &'static str) -> Result<String> {
         Ok(_) => Ok(text),
         Err(error) => Err(Error::Module { kernel, log: format!("its PTX is damaged: {error}") }),
     }
-}
-
-/// Turns the marked comments into instructions, and raises a portable target to allow them.
-fn for_hopper(text: &str) -> String {
-    let raise = |text: String, target| text.replacen(target, ".target sm_90\n", 1);
-    [".target sm_75\n", ".target sm_80\n"].into_iter().fold(text.replace(HOPPER_PREFIX, ""), raise)
 }
 
 /// Compiles a module in the current context.
@@ -101,18 +93,4 @@ fn load(text: String, kernel: &KernelInfo) -> Result<Function> {
         call!(cuFuncSetAttribute(function, shared, kernel.shared_bytes as i32))?;
     }
     Ok(Function(function))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn hopper_gains_the_marked_instructions_and_keeps_its_own_target() {
-        let body = "// ferrotile-sm90: griddepcontrol.wait;";
-        let portable = for_hopper(&format!(".target sm_75\n{body}"));
-        assert_eq!(portable, ".target sm_90\ngriddepcontrol.wait;");
-        let hopper = for_hopper(&format!(".target sm_90a\n{body}"));
-        assert_eq!(hopper, ".target sm_90a\ngriddepcontrol.wait;");
-    }
 }

@@ -1,0 +1,77 @@
+//! One kernel's PTX.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+
+use crate::error::{At, Error};
+
+/// A PTX target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Arch {
+    /// Turing and every later card.
+    Sm75 = 75,
+    /// Ampere and every later card.
+    Sm80 = 80,
+    /// Hopper alone.
+    Sm90a = 90,
+}
+
+impl Arch {
+    pub(crate) const ALL: [Self; 3] = [Self::Sm75, Self::Sm80, Self::Sm90a];
+
+    /// Its name in a `.target` directive.
+    pub fn target(self) -> &'static str {
+        match self {
+            Self::Sm75 => "sm_75",
+            Self::Sm80 => "sm_80",
+            Self::Sm90a => "sm_90a",
+        }
+    }
+}
+
+/// A PTX module with one entry point.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    name: String,
+    gzip: Vec<u8>,
+}
+
+impl Module {
+    pub(crate) fn new(name: &str, text: &str) -> Self {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        let gzip = encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish());
+        Self { name: name.into(), gzip: gzip.expect("writing to memory does not fail") }
+    }
+
+    /// The kernel's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The PTX. Fails only if a stored module was damaged.
+    pub fn text(&self) -> io::Result<String> {
+        let mut text = String::new();
+        GzDecoder::new(&self.gzip[..]).read_to_string(&mut text)?;
+        Ok(text)
+    }
+
+    pub(crate) fn file_name(name: &str) -> String {
+        format!("{name}.ptx.gz")
+    }
+
+    pub(crate) fn load(folder: &Path, name: &str) -> Result<Self, Error> {
+        let path = folder.join(Self::file_name(name));
+        Ok(Self { name: name.into(), gzip: fs::read(&path).at(&path)? })
+    }
+
+    pub(crate) fn store(&self, folder: &Path) -> Result<(), Error> {
+        let path = folder.join(Self::file_name(&self.name));
+        fs::write(&path, &self.gzip).at(&path)
+    }
+}
