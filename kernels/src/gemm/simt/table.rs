@@ -39,7 +39,7 @@ macro_rules! tiny {
             entry: Entry::Direct(kernel!(
                 concat!("tiny_4x", $n, "x", $k, "_", stringify!($type)),
                 Loop::gemm::<tiny::$type>, GemmArgs,
-                threads: $threads, min_blocks: 1024 / $threads, shared_bytes: Loop::SHARED_BYTES,
+                threads: $threads, min_blocks: 768 / $threads, shared_bytes: Loop::SHARED_BYTES,
                 defers_wait: true,
             )),
         }
