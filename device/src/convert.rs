@@ -1,6 +1,8 @@
 //! Conversions between f32 and the narrower formats, which kernels hold as bits.
 //!
-//! All round to the nearest value, with ties to even.
+//! All round to the nearest value, with ties to even. Where older cards lack the instruction,
+//! integer arithmetic stands in. The host enables the instruction as described in [`crate::grid`],
+//! and the assembler then drops that arithmetic as dead.
 
 /// Widens a bf16, exactly.
 #[inline(always)]
@@ -8,16 +10,37 @@ pub fn bf16_to_f32(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }
 
-/// Rounds to bf16, in integer arithmetic because Turing has no instruction for it.
+/// Rounds to bf16, on any card.
 #[inline(always)]
 pub fn f32_to_bf16(x: f32) -> u16 {
-    if x.is_nan() { 0x7fff } else { (round_off::<16>(x.to_bits()) >> 16) as u16 }
+    let rounded = if x.is_nan() { 0x7fff } else { (round_off::<16>(x.to_bits()) >> 16) as u16 };
+    instruction! {
+        gpu: {
+            let mut rounded = rounded;
+            asm!("// ferrotile-sm90: cvt.rn.bf16.f32 {}, {};",
+                inout(reg16) rounded, in(reg32) x, options(pure, nomem, nostack));
+            rounded
+        },
+        sim: rounded,
+    }
 }
 
 /// Rounds to tf32: an f32 whose low 13 bits are zero. Tensor cores alone would truncate.
 #[inline(always)]
 pub fn round_to_tf32(x: f32) -> f32 {
-    f32::from_bits(if x.is_nan() { 0x7fff_e000 } else { round_off::<13>(x.to_bits()) })
+    let rounded = if x.is_nan() { 0x7fff_e000 } else { round_off::<13>(x.to_bits()) };
+    // The host rounds with this function too, with or without the simulator.
+    #[cfg(target_arch = "nvptx64")]
+    let rounded = instruction! {
+        gpu: {
+            let mut rounded = rounded;
+            asm!("// ferrotile-sm90: cvt.rn.tf32.f32 {}, {};",
+                inout(reg32) rounded, in(reg32) x, options(pure, nomem, nostack));
+            rounded
+        },
+        sim: (),
+    };
+    f32::from_bits(rounded)
 }
 
 #[inline(always)]

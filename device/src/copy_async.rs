@@ -6,22 +6,30 @@
 use crate::{Global, Plain, Shared};
 
 /// Starts to copy one `T` of 4, 8 or 16 bytes. Only the first `valid_bytes` are read; the rest
-/// arrive as zeros.
+/// arrive as zeros. A copy of 16 bytes passes by L1 too.
 #[inline(always)]
 #[track_caller]
 pub fn copy<T: Plain>(to: Shared<T>, from: Global<T>, valid_bytes: u32) {
-    const { assert!(matches!(size_of::<T>(), 4 | 8 | 16)) };
-    let (to, from) = (to.address(), from.address());
+    if size_of::<T>() != 16 {
+        return copy_cached(to, from, valid_bytes);
+    }
     instruction! {
-        // Only 16-byte copies may bypass L1.
-        gpu: if const { size_of::<T>() == 16 } {
-            asm!("cp.async.cg.shared.global.L2::128B [{}], [{}], 16, {};",
-                in(reg32) to, in(reg64) from, in(reg32) valid_bytes, options(nostack))
-        } else {
-            asm!("cp.async.ca.shared.global [{}], [{}], {}, {};", in(reg32) to, in(reg64) from,
-                const size_of::<T>(), in(reg32) valid_bytes, options(nostack))
-        },
-        sim: isa::copy_async(to, from, size_of::<T>(), valid_bytes),
+        gpu: asm!("cp.async.cg.shared.global.L2::128B [{}], [{}], 16, {};", in(reg32) to.address(),
+            in(reg64) from.address(), in(reg32) valid_bytes, options(nostack)),
+        sim: isa::copy_async(to.address(), from.address(), 16, valid_bytes),
+    }
+}
+
+/// Like [`copy`], through L1: for data that this SM will read again.
+#[inline(always)]
+#[track_caller]
+pub fn copy_cached<T: Plain>(to: Shared<T>, from: Global<T>, valid_bytes: u32) {
+    const { assert!(matches!(size_of::<T>(), 4 | 8 | 16)) };
+    instruction! {
+        gpu: asm!("cp.async.ca.shared.global [{}], [{}], {}, {};", in(reg32) to.address(),
+            in(reg64) from.address(), const size_of::<T>(), in(reg32) valid_bytes,
+            options(nostack)),
+        sim: isa::copy_async(to.address(), from.address(), size_of::<T>(), valid_bytes),
     }
 }
 

@@ -139,6 +139,10 @@ pub enum Error {
     /// A data set or an image could not be read.
     #[error(transparent)]
     Data(#[from] crate::data::DataError),
+
+    /// A matmul kernel cannot be chosen, or the choice cannot be stored.
+    #[error(transparent)]
+    Gemm(#[from] crate::ops::GemmError),
 }
 
 impl Error {

@@ -11,5 +11,6 @@ mod tensor;
 pub mod train;
 
 pub use error::*;
+pub use ops::Precision;
 pub use runtime::*;
 pub use tensor::*;

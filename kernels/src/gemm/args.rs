@@ -4,6 +4,7 @@ use ferrotile_device::tma::TensorMap;
 use ferrotile_device::{Global, thread};
 
 use super::Epilogue;
+use super::split::Findings;
 
 /// A batch of matrices in global memory. Strides count elements, and may be zero.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +37,12 @@ impl Matrix {
     #[inline(always)]
     pub fn at<T>(&self, batch: u32, row: u32, col: u32) -> Global<T> {
         self.base.cast().add(self.index(batch, row, col))
+    }
+
+    /// Which of the matrices in memory serves product `batch`: the first, if it is the only one.
+    #[inline(always)]
+    pub fn stored(&self, batch: u32) -> u32 {
+        if self.batch_stride == 0 { 0 } else { batch }
     }
 
     /// The same memory with rows and columns exchanged.
@@ -90,6 +97,26 @@ pub struct TmaArgs {
     pub b: TensorMap,
     /// The problem. An operand with a batch stride of 0 has a map of one matrix.
     pub gemm: GemmArgs,
+}
+
+/// The arguments of a persistent Hopper kernel.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct PersistentArgs {
+    /// Describes the output, if `stores_by_tma`.
+    pub c: TensorMap,
+    /// The problem, with boxes of 128 bytes by this block's share of a tile.
+    pub tma: TmaArgs,
+    /// What preparing the operands found, for split arithmetic alone.
+    pub findings: Findings,
+    /// The tiles that a cluster covers, down and across: each a power of two.
+    pub cluster: [u32; 2],
+    /// How many such groups of tiles there are, over all splits and matrices.
+    pub groups: u32,
+    /// 1 if the output is aligned, and needs no more than alpha, a row of bias and ReLU.
+    pub stores_by_tma: u32,
+    /// 1 if the operands and `shape` describe the transpose of the output. For tf32 alone.
+    pub swapped: u32,
 }
 
 /// One block's part of a product.

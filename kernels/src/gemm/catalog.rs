@@ -5,7 +5,7 @@
 
 use ferrotile_device::{Kernel, KernelInfo};
 
-use super::{GemmArgs, TmaArgs};
+use super::{GemmArgs, PersistentArgs, TmaArgs};
 
 /// One compiled matmul kernel.
 pub struct GemmKernel {
@@ -56,7 +56,7 @@ pub enum Operands {
 }
 
 /// Which axis of an operand is contiguous.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Major {
     /// k: a row-major A, or a B that is stored transposed.
     K,
@@ -91,6 +91,8 @@ pub enum Entry {
         /// The box of B, when k-major and when n-major.
         b: [TmaBox; 2],
     },
+    /// Loads its operands by TMA, in at most one block an SM, each taking many tiles.
+    Persistent(Kernel<PersistentArgs>),
 }
 
 /// What one TMA load moves.
@@ -110,6 +112,7 @@ impl GemmKernel {
         match &self.entry {
             Entry::Direct(kernel) => &kernel.info,
             Entry::Tma { kernel, .. } => &kernel.info,
+            Entry::Persistent(kernel) => &kernel.info,
         }
     }
 }

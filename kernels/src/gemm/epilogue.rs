@@ -40,10 +40,19 @@ pub struct Epilogue {
 }
 
 impl Epilogue {
-    /// Whether anything but `alpha` stands between a sum and the output.
+    /// The same output with rows and columns exchanged, to be written element by element.
     #[inline(always)]
-    pub fn is_fused(&self) -> bool {
-        self.beta != 0.0 || self.relu != 0 || !self.bias.base.is_null() || !self.gate.base.is_null()
+    #[must_use]
+    pub fn transposed(&self) -> Self {
+        Self {
+            c: self.c.transposed(),
+            bias: self.bias.transposed(),
+            gate: self.gate.transposed(),
+            rows: self.cols,
+            cols: self.rows,
+            has_runs_of_four: 0,
+            ..*self
+        }
     }
 
     /// Finishes and writes one element of matrix `output`.
@@ -77,24 +86,60 @@ impl Epilogue {
             starts
         };
 
-        update(&mut runs, [[self.alpha; V]; N], |sum, alpha| alpha * sum);
+        self.finish(
+            &mut runs,
+            #[inline(always)]
+            |_, matrix, float| float.load_runs(matrix.base, starts(matrix), inside),
+        );
+        self.c_type.store_runs(self.c.base, starts(&self.c), inside, runs);
+    }
+
+    /// Reads what [`Self::store_with`] needs for one element. A short kernel calls this before
+    /// its main loop, which then hides the latency.
+    #[inline(always)]
+    pub fn read(&self, output: u32, row: u32, col: u32) -> [f32; 3] {
+        let read = |wanted: bool, matrix: &Matrix, float: Float| {
+            let inside = wanted && row < self.rows && col < self.cols;
+            float.load_runs::<1, 1>(matrix.base, [matrix.index(output, row, col)], [inside])[0][0]
+        };
+        [
+            read(self.beta != 0.0, &self.c, self.c_type),
+            read(!self.bias.base.is_null(), &self.bias, self.bias_type),
+            read(!self.gate.base.is_null(), &self.gate, self.gate_type),
+        ]
+    }
+
+    /// [`Self::store`], with the `inputs` that [`Self::read`] gave for the same element.
+    #[inline(always)]
+    pub fn store_with(&self, inputs: [f32; 3], output: u32, row: u32, col: u32, sum: f32) {
+        let mut runs = [[sum]];
+        self.finish(&mut runs, |index, _, _| [[inputs[index]]]);
+        let inside = row < self.rows && col < self.cols;
+        self.c_type.store_runs(self.c.base, [self.c.index(output, row, col)], [inside], runs);
+    }
+
+    /// The arithmetic. `input` supplies the old output (0), the bias (1) and the gate (2).
+    #[inline(always)]
+    fn finish<const V: usize, const N: usize>(
+        &self,
+        runs: &mut [[f32; V]; N],
+        input: impl Fn(usize, &Matrix, Float) -> [[f32; V]; N],
+    ) {
+        update(runs, [[self.alpha; V]; N], |sum, alpha| alpha * sum);
         if self.beta != 0.0 {
-            let old = self.c_type.load_runs(self.c.base, starts(&self.c), inside);
-            update(&mut runs, old, |value, old| fma(self.beta, old, value));
+            update(runs, input(0, &self.c, self.c_type), |value, old| fma(self.beta, old, value));
         }
         if !self.bias.base.is_null() {
-            let bias = self.bias_type.load_runs(self.bias.base, starts(&self.bias), inside);
-            update(&mut runs, bias, |value, bias| value + bias);
+            update(runs, input(1, &self.bias, self.bias_type), |value, bias| value + bias);
         }
         if self.relu != 0 {
             // Written as a comparison so that NaN passes through, as in PyTorch.
-            update(&mut runs, [[0.0; V]; N], |value, zero| if value < zero { zero } else { value });
+            update(runs, [[0.0; V]; N], |value, zero| if value < zero { zero } else { value });
         }
         if !self.gate.base.is_null() {
-            let gate = self.gate_type.load_runs(self.gate.base, starts(&self.gate), inside);
-            update(&mut runs, gate, |value, gate| if gate <= 0.0 { 0.0 } else { value });
+            let gate = input(2, &self.gate, self.gate_type);
+            update(runs, gate, |value, gate| if gate <= 0.0 { 0.0 } else { value });
         }
-        self.c_type.store_runs(self.c.base, starts(&self.c), inside, runs);
     }
 
     /// Finishes and writes a `ROWS` by `COLS` tile of sums from shared memory, whose rows are

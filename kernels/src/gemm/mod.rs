@@ -22,10 +22,13 @@ pub mod mma;
 #[cfg(feature = "basic")]
 pub mod pack;
 #[cfg(feature = "basic")]
+pub mod patch;
+#[cfg(feature = "basic")]
 pub mod reduce;
 #[cfg(any(feature = "simt", feature = "ladder", feature = "conv"))]
 pub mod simt;
+pub mod split;
 
-pub use args::{GemmArgs, Matrix, Shape, Tile, TmaArgs};
+pub use args::{GemmArgs, Matrix, PersistentArgs, Shape, Tile, TmaArgs};
 pub use catalog::{Arithmetic, Entry, GemmKernel, Major, Operands, Speed, TmaBox};
 pub use epilogue::Epilogue;

@@ -1,6 +1,272 @@
-//! The ops/gemm.
+//! The matrix product.
+//!
+//! A call is checked into a `problem`; `dispatch` picks the `plan` that `cost` ranks first; and
+//! `launch` carries it out.
 
-/// Why it failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum GemmError {}
+mod catalog;
+mod cost;
+mod cpu;
+mod dispatch;
+mod error;
+mod launch;
+mod partials;
+mod plan;
+mod precision;
+mod problem;
+mod repack;
+mod slices;
+mod split;
+mod tuning;
+
+pub use catalog::MatmulKernel;
+pub(crate) use dispatch::Choice;
+pub use error::GemmError;
+pub(crate) use partials::Partials;
+pub use plan::Plan;
+pub use precision::Precision;
+pub(crate) use problem::{Operand, Output, Problem};
+pub use tuning::tuning_file;
+
+use crate::{DeviceKind, Error, Result, Stream, View, ViewMut, Work};
+
+const OP: &str = "gemm";
+/// Kernels count rows, columns and steps of k in 32 bits, with room to round up and to double.
+const MAX_SIZE: usize = (1 << 30) - 1024;
+
+/// `c = a * b`, in the precision of the operands' type. [`Gemm`] has the options.
+pub fn matmul(stream: &Stream, a: View<'_>, b: View<'_>, c: ViewMut<'_>) -> Result<()> {
+    Gemm::new().run(stream, a, b, c)
+}
+
+/// The general matrix product, `c = relu(alpha * a * b + beta * c + bias)`.
+///
+/// `a` is `[m, k]`, `b` is `[k, n]` and `c` is `[m, n]`. With a leading batch axis on `c`, each
+/// operand has it too or serves the whole batch. All may have any strides and any floating-point
+/// type. The same call gives the same bits every time, never makes the host wait, and can be
+/// captured in a graph. It takes as workspace at most one padded copy of each operand, and 64 MiB.
+///
+/// ```
+/// # use ferrotile::{DType, Device, Precision, Tensor, ops::Gemm};
+/// let stream = Device::auto().stream()?;
+/// let x = Tensor::from_slice(&stream, &[1, 2], &[1.0f32, 2.0])?;
+/// let weight = Tensor::from_slice(&stream, &[2, 2], &[3.0f32, 4.0, -5.0, -6.0])?;
+/// let bias = Tensor::from_slice(&stream, &[2], &[0.5f32, 0.5])?;
+/// let mut y = Tensor::zeros(&stream, &[1, 2], DType::F32)?;
+/// let layer = Gemm::new().precision(Precision::Tf32).bias(bias.view()).relu();
+/// layer.run(&stream, x.view(), weight.view().t(), y.view_mut())?;
+/// assert_eq!(y.to_vec::<f32>(&stream)?, [11.5, 0.0]);
+/// # Ok::<(), ferrotile::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Gemm<'a> {
+    precision: Option<Precision>,
+    alpha: f32,
+    beta: f32,
+    bias: Option<View<'a>>,
+    relu: bool,
+    gate: Option<View<'a>>,
+    choice: Choice<'a>,
+}
+
+impl Default for Gemm<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Gemm<'a> {
+    /// The plain product `c = a * b`.
+    pub const fn new() -> Self {
+        let choice = Choice::Dispatch;
+        Self { precision: None, alpha: 1.0, beta: 0.0, bias: None, relu: false, gate: None, choice }
+    }
+
+    /// Computes in `precision`, rounding the operands to it. By default it follows their type.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// Scales the product. At 0, the operands are not read.
+    pub fn alpha(self, alpha: f32) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Adds `beta` times the old `c`. At 0, the default, `c` is not read.
+    pub fn beta(self, beta: f32) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// Adds `bias`, broadcast to the shape of `c`.
+    pub fn bias(self, bias: View<'a>) -> Self {
+        Self { bias: Some(bias), ..self }
+    }
+
+    /// Replaces negative results by 0.
+    pub fn relu(self) -> Self {
+        Self { relu: true, ..self }
+    }
+
+    /// Last of all, zeroes the result wherever `output`, that of a ReLU, is not positive.
+    pub fn relu_gradient(self, output: View<'a>) -> Self {
+        Self { gate: Some(output), ..self }
+    }
+
+    /// Runs the [`MatmulKernel`] of this name. `cpu` checks the name, and runs its own code.
+    pub fn kernel(self, name: &'a str) -> Self {
+        Self { choice: Choice::Kernel(name), ..self }
+    }
+
+    /// Runs exactly this plan, one of [`Self::plans`] for the same product.
+    pub fn plan(self, plan: Plan) -> Self {
+        Self { choice: Choice::Plan(plan), ..self }
+    }
+
+    /// Enqueues the product.
+    pub fn run(&self, stream: &Stream, a: View<'_>, b: View<'_>, c: ViewMut<'_>) -> Result<()> {
+        let problem = self.problem(a, b, c.as_view())?;
+        let mut work = stream.work(OP)?;
+        let mut bytes = c.len() * c.dtype().size();
+        for input in [Some(a), Some(b), self.bias, self.gate].iter().flatten() {
+            work.read(input)?;
+            bytes = bytes.saturating_add(input.len().saturating_mul(input.dtype().size()));
+        }
+        work.write(&c)?;
+        work.note_cost((c.len() as u64).saturating_mul(2 * u64::from(problem.k)), bytes as u64);
+        // SAFETY: the problem describes exactly these views, and `c` is exclusive.
+        unsafe { enqueue(&mut work, problem, self.choice) }
+    }
+
+    /// Every way to run this product, the cost model's favourite first; only those of one kernel
+    /// if it is named. There are none on `cpu`, or with nothing to multiply.
+    pub fn plans(
+        &self,
+        stream: &Stream,
+        a: View<'_>,
+        b: View<'_>,
+        c: View<'_>,
+    ) -> Result<Vec<Plan>> {
+        let (problem, card) = (self.problem(a, b, c)?.row_major(), stream.device().info());
+        let only = self.choice.kernel(problem.precision)?;
+        if card.kind == DeviceKind::Cpu || c.is_empty() || problem.k == 0 {
+            return Ok(Vec::new());
+        }
+        dispatch::legal(&problem.class(), card, only)
+    }
+
+    /// The one of [`Self::plans`] that [`Self::run`] takes.
+    pub fn chosen_plan(
+        &self,
+        stream: &Stream,
+        a: View<'_>,
+        b: View<'_>,
+        c: View<'_>,
+    ) -> Result<Option<Plan>> {
+        let (problem, card) = (self.problem(a, b, c)?.row_major(), stream.device().info());
+        if card.kind == DeviceKind::Cpu || c.is_empty() || problem.k == 0 {
+            return Ok(None);
+        }
+        self.choice.plan(&problem.class(), card).map(Some)
+    }
+
+    /// Stores [`Self::chosen_plan`] in the [`tuning_file`], so that dispatch takes it from now on
+    /// for products of this shape and layout on this card, in every program.
+    pub fn remember_plan(
+        &self,
+        stream: &Stream,
+        a: View<'_>,
+        b: View<'_>,
+        c: View<'_>,
+    ) -> Result<()> {
+        if let Some(plan) = self.chosen_plan(stream, a, b, c)? {
+            tuning::store(stream.device().info(), &plan)?;
+            dispatch::forget();
+        }
+        Ok(())
+    }
+
+    fn problem(&self, a: View<'_>, b: View<'_>, c: View<'_>) -> Result<Problem> {
+        let [batch, m, n, k] = sizes(a.shape(), b.shape(), c.shape())?;
+        let beside_c = |view: Option<View<'_>>| match view {
+            Some(view) => Operand::of(OP, &view.broadcast_for(OP, c.shape())?),
+            None => Ok(Operand::NONE),
+        };
+        let output = Output {
+            c: Operand::of(OP, &c)?,
+            size: [m, n],
+            alpha: self.alpha,
+            beta: self.beta,
+            bias: beside_c(self.bias)?,
+            relu: self.relu,
+            gate: beside_c(self.gate)?,
+        };
+        Ok(Problem {
+            a: Operand::of(OP, &a)?,
+            b: Operand::of(OP, &b)?,
+            output,
+            k: if self.alpha == 0.0 { 0 } else { k },
+            batch,
+            precision: self.precision.unwrap_or(Precision::following(a.dtype(), b.dtype())),
+        })
+    }
+}
+
+/// The batch, m, n and k of operands that fit together.
+fn sizes(a: &[usize], b: &[usize], c: &[usize]) -> Result<[u32; 4]> {
+    let refuse =
+        |why: &str| Error::shape(OP, format!("cannot multiply {a:?} by {b:?} into {c:?}: {why}"));
+    let three_axes = |shape: &[usize]| match *shape {
+        [rows, cols] => Ok([1, rows, cols]),
+        [batch, rows, cols] => Ok([batch, rows, cols]),
+        _ => Err(refuse("each needs two axes, or three with a batch")),
+    };
+    let ([a_batch, m, k], [b_batch, b_rows, n]) = (three_axes(a)?, three_axes(b)?);
+    let [batch, c_rows, c_cols] = three_axes(c)?;
+    if k != b_rows {
+        return Err(refuse(&format!("A has {k} columns, but B has {b_rows} rows")));
+    }
+    if (c_rows, c_cols) != (m, n) {
+        return Err(refuse(&format!("the product is {m} by {n}")));
+    }
+    if [a_batch, b_batch].iter().any(|&size| size != 1 && size != batch) {
+        return Err(refuse("an operand's batch must be the output's, or 1"));
+    }
+    if [batch, m, n, k].iter().any(|&size| size > MAX_SIZE) {
+        return Err(refuse(&format!("no axis may be longer than {MAX_SIZE}")));
+    }
+    Ok([batch, m, n, k].map(|size| size as u32))
+}
+
+/// Enqueues a product on an open guard, and gives back the workspace that it took.
+///
+/// # Safety
+///
+/// The problem's matrices must be declared to `work` or lie in its workspace, and the output must
+/// overlap nothing.
+pub(crate) unsafe fn enqueue(
+    work: &mut Work<'_>,
+    problem: Problem,
+    choice: Choice<'_>,
+) -> Result<()> {
+    let problem = problem.row_major();
+    let empty = problem.batch == 0 || problem.output.size.contains(&0);
+    if empty || work.is_cpu() || problem.k == 0 {
+        choice.kernel(problem.precision)?;
+    }
+    let mark = work.scratch_mark();
+    // SAFETY: the caller's, and the plan is one for this class.
+    unsafe {
+        match () {
+            () if empty => {}
+            () if work.is_cpu() => cpu::run(work, &problem)?,
+            () if problem.k == 0 => {
+                Partials::new(work, problem.output, problem.batch, 0)?.reduce(work)?
+            }
+            () => {
+                launch::run(work, &problem, &choice.plan(&problem.class(), work.info())?)?;
+            }
+        }
+    }
+    work.rewind_scratch(mark);
+    Ok(())
+}

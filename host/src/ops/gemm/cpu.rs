@@ -1,0 +1,178 @@
+//! The product on the `cpu` device, by the `gemm` crate.
+
+use ferrotile_device::convert::round_to_tf32;
+use ferrotile_kernels::dtype::Float;
+use ferrotile_kernels::gemm::Matrix;
+use half::{bf16, f16};
+use rayon::prelude::*;
+
+use super::Precision;
+use super::problem::{Operand, Output, Problem, Side};
+use crate::tensor::{load_on_host, store_on_host};
+use crate::{Global, Result, Work};
+
+/// The elements that make a task worth handing to another thread.
+const GRAIN: usize = 1 << 15;
+
+/// # Safety
+///
+/// The problem's matrices must be host memory that is declared to `work`.
+pub(super) unsafe fn run(work: &mut Work<'_>, problem: &Problem) -> Result<()> {
+    let Problem { output, k, batch, precision, .. } = *problem;
+    let [m, n] = output.size;
+    let [a, b] = problem.sides();
+    // SAFETY: the caller's.
+    let (a, b) =
+        unsafe { (widened(work, a, precision)?, widened(work, b, precision)?.transposed()) };
+    let in_place = output.c.float == Float::F32 && output.beta == 0.0;
+    let sums = if in_place { output.c.matrix } else { dense(work, [batch, m, n])? };
+
+    let multiply = |index: u32, parallelism| {
+        let at = |matrix: &Matrix| matrix.at::<f32>(index, 0, 0).address() as *mut f32;
+        let strides = |matrix: &Matrix| (matrix.col_stride as isize, matrix.row_stride as isize);
+        let ((c_col, c_row), (a_col, a_row), (b_col, b_row)) =
+            (strides(&sums), strides(&a), strides(&b));
+        // SAFETY: all three are f32 matrices of these sizes, and no other task has this output.
+        unsafe {
+            gemm::gemm(
+                m as usize,
+                n as usize,
+                k as usize,
+                at(&sums),
+                c_col,
+                c_row,
+                false,
+                at(&a),
+                a_col,
+                a_row,
+                at(&b),
+                b_col,
+                b_row,
+                0.0,
+                1.0,
+                false,
+                false,
+                false,
+                parallelism,
+            );
+        }
+    };
+    if k > 0 && batch as usize >= 2 * rayon::current_num_threads() {
+        (0..batch).into_par_iter().for_each(|index| multiply(index, gemm::Parallelism::None));
+    } else if k > 0 {
+        (0..batch).for_each(|index| multiply(index, gemm::Parallelism::Rayon(0)));
+    }
+
+    let fused = output.relu || [output.bias, output.gate].iter().any(|o| !o.matrix.base.is_null());
+    if k == 0 || !in_place || fused || output.alpha != 1.0 {
+        let sums = Operand { matrix: sums, float: Float::F32 };
+        // SAFETY: the rows are distinct, and within the output.
+        for_each_row([batch, m, n], &|at| unsafe {
+            finish_row(&output, (k > 0).then_some(sums), at)
+        });
+    }
+    Ok(())
+}
+
+/// A side in f32 with the values that `precision` leaves it: itself, or a copy.
+unsafe fn widened(work: &mut Work<'_>, side: Side, precision: Precision) -> Result<Matrix> {
+    let exact = matches!(precision, Precision::F32 | Precision::F32Split);
+    if exact && side.operand.float == Float::F32 {
+        return Ok(side.operand.matrix);
+    }
+    let stored = side.operand.matrix;
+    let k_major = stored.col_stride <= stored.row_stride;
+    let (from, size) = match k_major {
+        true => (side.operand, [side.matrices, side.lines, side.k]),
+        false => (side.operand.transposed(), [side.matrices, side.k, side.lines]),
+    };
+    let to = Operand { matrix: dense(work, size)?, float: Float::F32 };
+    for_each_row(size, &|at| {
+        let (from, to) = (Row::of(from, at), Row::of(to, at));
+        for col in 0..size[2] {
+            // SAFETY: the column is within both rows, and no other task has this one of the copy.
+            unsafe { to.store(col, precision.round(from.load(col))) };
+        }
+    });
+    Ok(if k_major { to.matrix } else { to.matrix.transposed() })
+}
+
+impl Precision {
+    /// The value that an operand `x` has once it has been rounded for this precision.
+    pub(crate) fn round(self, x: f32) -> f32 {
+        match self {
+            Self::F32 | Self::F32Split => x,
+            Self::Tf32 => round_to_tf32(x),
+            Self::Bf16 => bf16::from_f32(x).to_f32(),
+            Self::F16 => f16::from_f32(x).to_f32(),
+        }
+    }
+}
+
+fn dense(work: &mut Work<'_>, size: [u32; 3]) -> Result<Matrix> {
+    let bytes = size.iter().fold(4usize, |bytes, &size| bytes.saturating_mul(size as usize));
+    let [matrices, rows, cols] = size.map(u64::from);
+    Ok(Matrix {
+        base: Global::from_address(work.scratch(bytes)?),
+        row_stride: cols,
+        col_stride: 1,
+        batch_stride: if matrices == 1 { 0 } else { rows * cols },
+    })
+}
+
+fn for_each_row([matrices, rows, cols]: [u32; 3], each: &(dyn Fn([u32; 2]) + Sync)) {
+    let rows = rows as usize;
+    (0..matrices as usize * rows)
+        .into_par_iter()
+        .with_min_len(GRAIN.div_ceil(cols.max(1) as usize))
+        .for_each(|index| each([(index / rows) as u32, (index % rows) as u32]));
+}
+
+/// The kernels' epilogue, for one row. With no `sums`, they are zero.
+unsafe fn finish_row(output: &Output, sums: Option<Operand>, at: [u32; 2]) {
+    let present = |o: Operand| (!o.matrix.base.is_null()).then(|| Row::of(o, at));
+    let (sums, c) = (sums.map(|sums| Row::of(sums, at)), Row::of(output.c, at));
+    let (bias, gate) = (present(output.bias), present(output.gate));
+    for col in 0..output.size[1] {
+        // SAFETY: the column is within every one of these rows.
+        unsafe {
+            let mut value = sums.map_or(0.0, |sums| output.alpha * sums.load(col));
+            if output.beta != 0.0 {
+                value += output.beta * c.load(col);
+            }
+            if let Some(bias) = bias {
+                value += bias.load(col);
+            }
+            let shut = output.relu & (value < 0.0) | gate.is_some_and(|gate| gate.load(col) <= 0.0);
+            c.store(col, if shut { 0.0 } else { value });
+        }
+    }
+}
+
+/// One row of a matrix in host memory.
+#[derive(Clone, Copy)]
+struct Row {
+    start: u64,
+    step: u64,
+    float: Float,
+}
+
+impl Row {
+    fn of(Operand { matrix, float }: Operand, [batch, row]: [u32; 2]) -> Self {
+        let bytes = u64::from(float.bytes());
+        let start = matrix.base.address() + matrix.index(batch, row, 0) * bytes;
+        Self { start, step: matrix.col_stride * bytes, float }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, col: u32) -> f32 {
+        // SAFETY: the caller keeps within the row.
+        unsafe { load_on_host(self.float, self.start + u64::from(col) * self.step) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, col: u32, value: f32) {
+        // SAFETY: the caller keeps within a row that it may write.
+        unsafe { store_on_host(self.float, self.start + u64::from(col) * self.step, value) }
+    }
+}

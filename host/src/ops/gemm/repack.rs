@@ -1,0 +1,95 @@
+//! Copies operands into workspace, in the layout and type that a kernel needs.
+
+use ferrotile_kernels::dtype::Float;
+use ferrotile_kernels::gemm::pack::{PACK, PackArgs, PackJob, Rounding};
+use ferrotile_kernels::gemm::patch::{self, Source};
+use ferrotile_kernels::gemm::{Arithmetic, Major, Matrix};
+
+use super::plan::{Plan, operand_type, required_axis};
+use super::problem::{Operand, Side};
+use super::{OP, Precision};
+use crate::{Error, Global, LaunchShape, Result, Work};
+
+/// Rows that start on a cache line are loaded in whole lines.
+const PITCH_BYTES: u64 = 128;
+
+/// Returns the two sides as `plan` needs them, copying those that are not so already.
+///
+/// # Safety
+///
+/// The sides must be declared to `work`.
+pub(super) unsafe fn repack(
+    work: &mut Work<'_>,
+    plan: &Plan,
+    precision: Precision,
+    mut sides: [Side; 2],
+) -> Result<[Side; 2]> {
+    let rounding = match (plan.kernel.arithmetic, precision) {
+        (Arithmetic::F32, Precision::Tf32) => Rounding::Tf32,
+        (Arithmetic::F32, Precision::Bf16) => Rounding::Bf16,
+        (Arithmetic::F32, Precision::F16) => Rounding::F16,
+        _ => Rounding::None,
+    };
+    let to_type = operand_type(plan.kernel);
+    let mut jobs = [None; 2];
+    for (index, side) in sides.iter_mut().enumerate() {
+        let required = required_axis(plan.kernel, index);
+        if !plan.repacks[index] {
+            *side = required.and_then(|axis| side.aligned(axis)).unwrap_or(*side);
+            continue;
+        }
+        let stored = side.operand.matrix;
+        let k_major = match required {
+            Some(Major::K) => true,
+            Some(Major::Mn) => false,
+            // Padding a short contiguous axis would multiply the size of the copy.
+            _ if side.k.min(side.lines) < patch::SIDE => side.k >= side.lines,
+            _ => stored.col_stride <= stored.row_stride,
+        };
+        let from = match k_major {
+            true => source(side.operand, [side.matrices, side.lines, side.k])?,
+            false => source(side.operand.transposed(), [side.matrices, side.k, side.lines])?,
+        };
+        let to = allocate(work, to_type, [side.matrices, from.rows], from.cols.into())?;
+        side.operand = if k_major { to } else { to.transposed() };
+        jobs[index] = Some(PackJob { from, to: to.matrix, to_type, rounding });
+    }
+    let args = match jobs {
+        [None, None] => return Ok(sides),
+        [Some(first), Some(second)] => PackArgs { first, second },
+        [Some(first), None] | [None, Some(first)] => PackArgs {
+            first,
+            second: PackJob { from: Source { patches: 0, ..first.from }, ..first },
+        },
+    };
+    let blocks = args.first.from.patches + args.second.from.patches;
+    // SAFETY: each job reads its side, and writes the workspace that was sized for it.
+    unsafe { work.launch(&PACK, LaunchShape::linear(blocks, patch::THREADS), &args) }?;
+    Ok(sides)
+}
+
+pub(super) fn source(operand: Operand, [matrices, rows, cols]: [u32; 3]) -> Result<Source> {
+    let patches = (rows.div_ceil(patch::SIDE).checked_mul(cols.div_ceil(patch::SIDE)))
+        .and_then(|each| each.checked_mul(matrices))
+        .filter(|&patches| patches < 1 << 30)
+        .ok_or_else(|| {
+            Error::shape(OP, format!("{matrices}x{rows}x{cols} is too large to copy"))
+        })?;
+    Ok(Source { matrix: operand.matrix, float: operand.float, rows, cols, patches })
+}
+
+/// Workspace for matrices with contiguous, aligned rows, no larger than a [`source`] can be.
+pub(super) fn allocate(
+    work: &mut Work<'_>,
+    float: Float,
+    [matrices, rows]: [u32; 2],
+    cols: u64,
+) -> Result<Operand> {
+    let bytes = u64::from(float.bytes());
+    let unit = if cols * bytes < PITCH_BYTES { super::problem::ALIGNMENT } else { PITCH_BYTES };
+    let row_stride = cols.next_multiple_of(unit / bytes);
+    let each = u64::from(rows) * row_stride;
+    let base = Global::from_address(work.scratch((each * u64::from(matrices) * bytes) as usize)?);
+    let batch_stride = if matrices == 1 { 0 } else { each };
+    Ok(Operand { matrix: Matrix { base, row_stride, col_stride: 1, batch_stride }, float })
+}

@@ -1,0 +1,81 @@
+//! The launches that surround an `f32-split` product.
+
+use ferrotile_kernels::dtype::Float;
+use ferrotile_kernels::gemm::GemmArgs;
+use ferrotile_kernels::gemm::split::fallback::{self, FALLBACK, FallbackArgs};
+use ferrotile_kernels::gemm::split::prepare::{
+    CHECK, CLEAR, CheckArgs, ClearArgs, LINES_IN_CHECK, MEASURE, SPLIT, SplitArgs, SplitJob,
+    THREADS,
+};
+use ferrotile_kernels::gemm::split::{Findings, GROUP, Lines};
+
+use super::problem::Side;
+use super::repack::{allocate, source};
+use crate::{Global, LaunchShape, Result, Work};
+
+/// Splits both sides into workspace, where each has twice the columns, in whole groups.
+///
+/// # Safety
+///
+/// The sides must be declared to `work`.
+pub(super) unsafe fn prepare(
+    work: &mut Work<'_>,
+    [a, b]: [Side; 2],
+    batch: u32,
+) -> Result<([Side; 2], Findings)> {
+    let from = |side: &Side| source(side.operand, [side.matrices, side.lines, side.k]);
+    let (from_a, from_b) = (from(&a)?, from(&b)?);
+    let words =
+        |side: &Side| u64::from(side.matrices) * u64::from(side.lines) * u64::from(Lines::WORDS);
+    let count = 1 + words(&a) + words(&b);
+    let needs_f32 = Global::<u32>::from_address(work.scratch(4 * count as usize)?);
+    let lines = |side: &Side, first: u64| Lines {
+        words: needs_f32.add(first),
+        count: side.lines,
+        batch_step: (side.matrices > 1).into(),
+    };
+    let findings = Findings { a: lines(&a, 1), b: lines(&b, 1 + words(&a)), needs_f32 };
+
+    let k = 2 * a.k.next_multiple_of(GROUP);
+    let mut parts = |side: Side| -> Result<Side> {
+        let operand = allocate(work, Float::F16, [side.matrices, side.lines], k.into())?;
+        Ok(Side { operand, k, ..side })
+    };
+    let (parts_a, parts_b) = (parts(a)?, parts(b)?);
+    let args = SplitArgs {
+        a: SplitJob { from: from_a, to: parts_a.operand.matrix, lines: findings.a },
+        b: SplitJob { from: from_b, to: parts_b.operand.matrix, lines: findings.b },
+    };
+
+    let by_word = LaunchShape::linear(count.div_ceil(THREADS.into()) as u32, THREADS);
+    let by_patch = LaunchShape::linear(from_a.patches + from_b.patches, THREADS);
+    let blocks = a.lines.div_ceil(LINES_IN_CHECK) + b.lines.div_ceil(LINES_IN_CHECK);
+    let by_line =
+        LaunchShape::new([blocks, batch.min(LaunchShape::MAX_GRID[1]), 1], [THREADS, 1, 1]);
+    // SAFETY: these read the sides, and write only the workspace that was sized for them.
+    unsafe {
+        work.launch(&CLEAR, by_word, &ClearArgs { words: needs_f32, count })?;
+        work.launch(&MEASURE, by_patch, &args)?;
+        work.launch(&SPLIT, by_patch, &args)?;
+        work.launch(&CHECK, by_line, &CheckArgs { findings, batch })?;
+    }
+    Ok(([parts_a, parts_b], findings))
+}
+
+/// Enqueues the f32 product that runs if the tensor cores stood down.
+///
+/// # Safety
+///
+/// `gemm` must describe f32 operands and an output that are declared to `work`.
+pub(super) unsafe fn fall_back(
+    work: &mut Work<'_>,
+    gemm: GemmArgs,
+    findings: &Findings,
+) -> Result<()> {
+    let shape = gemm.shape;
+    let tiles = shape.m.div_ceil(fallback::TILE[0]) * shape.n.div_ceil(fallback::TILE[1]);
+    let launch = LaunchShape::linear(tiles * shape.splits * shape.batch, FALLBACK.info.threads);
+    let args = FallbackArgs { gemm, needs_f32: findings.needs_f32 };
+    // SAFETY: the grid has one block for each tile of the caller's problem.
+    unsafe { work.launch(&FALLBACK, launch, &args) }
+}

@@ -1,0 +1,153 @@
+//! The skeleton of the fast Hopper kernels: one producer, and a consumer for each 64 rows.
+//!
+//! Beyond the ladder's top rung, a block stays on its SM and takes tile after tile, so the loads
+//! of one overlap the epilogue of the last; the blocks of a cluster share their loads; and the
+//! set-up runs before the previous launch has finished.
+
+use ferrotile_device::tma::{self, Tensor};
+use ferrotile_device::{Shared, cluster, grid, thread, warp, wgmma};
+
+use super::main_loop::{Consumer, MainLoop};
+use super::operand::{Loader, ROW_BYTES};
+use super::ring::Ring;
+use super::schedule::Schedule;
+use super::store::{self, WarpTile};
+use crate::gemm::{Arithmetic, PersistentArgs, Tile};
+
+/// The threads of a block whose tiles have `m` rows. The producer needs only a warp, but it takes
+/// a whole warpgroup to hand registers over to the consumers.
+pub const fn threads(m: u32) -> u32 {
+    m / 64 * wgmma::THREADS + if m > 64 { wgmma::THREADS } else { warp::SIZE }
+}
+
+/// The stages, the epilogue's buffers and the barriers.
+pub const fn shared_bytes(m: u32, n: u32, stages: u32) -> u32 {
+    stages * ((m + n) * ROW_BYTES + Ring::BARRIER_BYTES) + store::buffer_bytes(m)
+}
+
+/// Tiles of `M` by `N`, through `STAGES` stages. A consumer thread holds `R = N / 2` sums.
+pub fn gemm<L: MainLoop, const M: u32, const N: u32, const R: usize, const STAGES: u32>(
+    args: &PersistentArgs,
+) {
+    let thread = thread::thread_idx_x();
+    // The shuffle tells the assembler that the whole warp has the same value.
+    let warp = warp::shuffle(thread / warp::SIZE, 0);
+    let consumer_warps = M / 16;
+    let blocks = args.cluster[0] * args.cluster[1];
+
+    let buffers = Shared::base().add(STAGES * (M + N) * ROW_BYTES);
+    let barriers = buffers.add(store::buffer_bytes(M));
+    let ring = Ring::new(Shared::base(), barriers, STAGES, (M + N) * ROW_BYTES);
+    if thread < STAGES {
+        ring.init(thread, consumer_warps * blocks);
+        tma::fence_shared();
+    }
+    if warp == consumer_warps && warp::elect() {
+        Tensor::new(args, &args.tma.a).prefetch();
+        Tensor::new(args, &args.tma.b).prefetch();
+        if args.stores_by_tma != 0 {
+            Tensor::new(args, &args.c).prefetch();
+        }
+    }
+    if blocks == 1 {
+        thread::sync_threads();
+    } else {
+        cluster::arrive();
+        cluster::wait();
+    }
+
+    if warp < consumer_warps {
+        match M {
+            128 => thread::claim_registers::<232>(),
+            192 => thread::claim_registers::<160>(),
+            _ => {}
+        }
+        let consumer = Consumer {
+            ring,
+            warp,
+            lane: thread % warp::SIZE,
+            tile_m: M,
+            blocks,
+            a_k_major: args.tma.gemm.a.col_stride == 1,
+            b_k_major: args.tma.gemm.b.row_stride == 1,
+        };
+        consume::<L, R>(args, Schedule::new(args, [M, N]), consumer, buffers);
+    } else {
+        match M {
+            128 => thread::release_registers::<40>(),
+            192 => thread::release_registers::<32>(),
+            _ => {}
+        }
+        if warp == consumer_warps && warp::elect() {
+            produce::<L, M, N>(args, ring);
+        }
+    }
+}
+
+/// Finds the first tile, and only then waits for the previous launch.
+#[inline(always)]
+fn start<L: MainLoop>(args: &PersistentArgs, schedule: &mut Schedule) -> Option<Tile> {
+    let first = schedule.next();
+    grid::wait_for_previous();
+    grid::admit_next();
+    let stands_down = L::ARITHMETIC == Arithmetic::Split && args.findings.needs_f32.load() != 0;
+    first.filter(|_| !stands_down)
+}
+
+#[inline(always)]
+fn produce<L: MainLoop, const M: u32, const N: u32>(args: &PersistentArgs, mut ring: Ring) {
+    let gemm = &args.tma.gemm;
+    let mut schedule = Schedule::new(args, [M, N]);
+    let loader = |map, k_major, lines, sharing| Loader {
+        tensor: Tensor::new(args, map),
+        k_major,
+        element_bytes: L::ELEMENT_BYTES,
+        lines,
+        sharing,
+    };
+    let (a_sharing, b_sharing) = schedule.sharing();
+    let a = loader(&args.tma.a, gemm.a.col_stride == 1, M, a_sharing);
+    let b = loader(&args.tma.b, gemm.b.row_stride == 1, N, b_sharing);
+
+    let mut next = start::<L>(args, &mut schedule);
+    while let Some(tile) = next {
+        let (a_batch, b_batch) = (gemm.a.stored(tile.batch), gemm.b.stored(tile.batch));
+        for step in tile.k_start / L::K..tile.k_end.div_ceil(L::K) {
+            let stage = ring.acquire();
+            a.load(stage.buffer, [a_batch, tile.row, step], stage.full);
+            b.load(stage.buffer.add(M * ROW_BYTES), [b_batch, tile.col, step], stage.full);
+        }
+        next = schedule.next();
+    }
+    if args.cluster != [1, 1] {
+        ring.drain();
+    }
+}
+
+#[inline(always)]
+fn consume<L: MainLoop, const R: usize>(
+    args: &PersistentArgs,
+    mut schedule: Schedule,
+    mut consumer: Consumer,
+    buffers: Shared<u8>,
+) {
+    let epilogue = &args.tma.gemm.epilogue;
+    let mut next = start::<L>(args, &mut schedule);
+    while let Some(tile) = next {
+        let mut sums = L::run::<R>(&mut consumer, (tile.k_end - tile.k_start).div_ceil(L::K));
+        let part = WarpTile::new(buffers, &tile, consumer.warp, consumer.lane);
+        if L::ARITHMETIC == Arithmetic::Split {
+            part.unscale(&args.findings, &mut sums);
+        }
+        if args.stores_by_tma != 0 {
+            part.store_by_tma(Tensor::new(args, &args.c), epilogue, &mut sums);
+        } else if L::ARITHMETIC == Arithmetic::Tf32 && args.swapped != 0 {
+            part.store_transposed(epilogue, &sums);
+        } else {
+            part.store(epilogue, &sums);
+        }
+        next = schedule.next();
+    }
+    // Shared memory must outlive the stores that read it.
+    tma::wait_for_stores::<0>();
+}

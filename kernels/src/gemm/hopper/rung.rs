@@ -1,0 +1,92 @@
+//! The top rung of the ladder: TMA loads the tiles, and `wgmma` multiplies them in shared memory.
+//!
+//! No thread touches an operand. One starts the copies, a few stages ahead, and each warpgroup
+//! asks the tensor cores for 64 rows of the product. Both units then run by themselves.
+
+use ferrotile_device::mma::Bf16;
+use ferrotile_device::tma::{self, Tensor};
+use ferrotile_device::wgmma::{self, Accumulator};
+use ferrotile_device::{Shared, thread, warp};
+
+use super::operand::{Loader, ROW_BYTES, Sharing, multiply_stage};
+use super::ring::Ring;
+use super::store::{self, WarpTile};
+use crate::gemm::{Tile, TmaArgs};
+
+/// The steps of k in a stage.
+pub const K: u32 = ROW_BYTES / 2;
+const STAGES: u32 = 4;
+
+/// A warpgroup for each 64 rows, and one more warp to load.
+pub const fn threads(m: u32) -> u32 {
+    m / 64 * wgmma::THREADS + warp::SIZE
+}
+
+/// The stages, the epilogue's buffers and the barriers.
+pub const fn shared_bytes(m: u32, n: u32) -> u32 {
+    STAGES * ((m + n) * ROW_BYTES + Ring::BARRIER_BYTES) + store::buffer_bytes(m)
+}
+
+/// One `M` by `N` tile a block. A thread holds `R = N / 2` sums.
+pub fn gemm<const M: u32, const N: u32, const R: usize>(args: &TmaArgs) {
+    let tile = Tile::of_block::<M, N>(&args.gemm.shape);
+    let steps = tile.k_start / K..tile.k_end.div_ceil(K);
+    let (a_k_major, b_k_major) = (args.gemm.a.col_stride == 1, args.gemm.b.row_stride == 1);
+    let (warp, lane) = (thread::thread_idx_x() / warp::SIZE, thread::thread_idx_x() % warp::SIZE);
+    let consumer_warps = M / 16;
+
+    let buffers = Shared::base().add(STAGES * (M + N) * ROW_BYTES);
+    let barriers = buffers.add(store::buffer_bytes(M));
+    let mut ring = Ring::new(Shared::base(), barriers, STAGES, (M + N) * ROW_BYTES);
+    if thread::thread_idx_x() < STAGES {
+        ring.init(thread::thread_idx_x(), consumer_warps);
+        tma::fence_shared();
+    }
+    thread::sync_threads();
+
+    if warp < consumer_warps {
+        let mut sums = Accumulator::<R>::default();
+        sums.sums();
+        for _ in steps {
+            let stage = ring.wait();
+            let a = stage.buffer.add(warp / 4 * 64 * ROW_BYTES);
+            let b = stage.buffer.add(M * ROW_BYTES);
+            // Each layout is a different instruction.
+            match (a_k_major, b_k_major) {
+                (true, true) => multiply::<false, false, R>(&mut sums, a, b),
+                (true, false) => multiply::<false, true, R>(&mut sums, a, b),
+                (false, true) => multiply::<true, false, R>(&mut sums, a, b),
+                (false, false) => multiply::<true, true, R>(&mut sums, a, b),
+            }
+            stage.release(lane, 1);
+        }
+        WarpTile::new(buffers, &tile, warp, lane).store(&args.gemm.epilogue, sums.sums());
+    } else if lane == 0 {
+        let loader = |map, k_major, lines| Loader {
+            tensor: Tensor::new(args, map),
+            k_major,
+            element_bytes: 2,
+            lines,
+            sharing: Sharing::ALONE,
+        };
+        let (a, b) = (loader(&args.a, a_k_major, M), loader(&args.b, b_k_major, N));
+        let (a_batch, b_batch) = (args.gemm.a.stored(tile.batch), args.gemm.b.stored(tile.batch));
+        for step in steps {
+            let stage = ring.acquire();
+            a.load(stage.buffer, [a_batch, tile.row, step], stage.full);
+            b.load(stage.buffer.add(M * ROW_BYTES), [b_batch, tile.col, step], stage.full);
+        }
+    }
+}
+
+#[inline(always)]
+fn multiply<const A_MN: bool, const B_MN: bool, const R: usize>(
+    sums: &mut Accumulator<R>,
+    a: Shared<u8>,
+    b: Shared<u8>,
+) {
+    wgmma::fence();
+    multiply_stage::<Bf16, A_MN, B_MN, R>(sums, a, b);
+    wgmma::commit();
+    wgmma::wait::<0>();
+}

@@ -1,0 +1,70 @@
+//! Which tiles a persistent block takes, and which blocks of its cluster it shares operands with.
+
+use ferrotile_device::{cluster, thread};
+
+use super::operand::Sharing;
+use crate::gemm::{PersistentArgs, Shape, Tile};
+
+/// A block's tiles. Clusters take groups of neighbouring tiles in turn, so each block of one
+/// walks the same steps of k, even where its own tile lies outside the output.
+pub struct Schedule<'a> {
+    shape: &'a Shape,
+    tile: [u32; 2],
+    /// The tiles of a group, down and across.
+    group: [u32; 2],
+    /// This block's tile within each group.
+    place: [u32; 2],
+    next: u32,
+    clusters: u32,
+    groups: u32,
+}
+
+impl<'a> Schedule<'a> {
+    /// The schedule of this block, for tiles of `tile` rows and columns.
+    #[inline(always)]
+    pub fn new(args: &'a PersistentArgs, tile: [u32; 2]) -> Self {
+        let [down, across] = args.cluster;
+        let (rank, size_log2) = (cluster::block_rank(), (down * across).trailing_zeros());
+        Self {
+            shape: &args.tma.gemm.shape,
+            tile,
+            group: args.cluster,
+            place: [rank & (down - 1), rank >> down.trailing_zeros()],
+            next: thread::block_idx_x() >> size_log2,
+            clusters: thread::grid_dim_x() >> size_log2,
+            groups: args.groups,
+        }
+    }
+
+    /// The blocks that share a tile of A with this one, and those that share a tile of B.
+    #[inline(always)]
+    pub fn sharing(&self) -> (Sharing, Sharing) {
+        let ([down, across], [row, col]) = (self.group, self.place);
+        let mut same_row = 0;
+        for col in 0..across {
+            same_row |= 1 << (col * down + row);
+        }
+        let same_col = ((1 << down) - 1) << (col * down);
+        (
+            Sharing { count_log2: across.trailing_zeros(), index: col, blocks: same_row },
+            Sharing { count_log2: down.trailing_zeros(), index: row, blocks: same_col },
+        )
+    }
+}
+
+impl Iterator for Schedule<'_> {
+    type Item = Tile;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Tile> {
+        if self.next >= self.groups {
+            return None;
+        }
+        let ([m, n], [down, across]) = (self.tile, self.group);
+        let mut tile = Tile::numbered(self.next, down * m, across * n, self.shape);
+        tile.row += self.place[0] * m;
+        tile.col += self.place[1] * n;
+        self.next += self.clusters;
+        Some(tile)
+    }
+}

@@ -1,0 +1,267 @@
+//! From a warp's registers to the output, by way of a small buffer of its own.
+//!
+//! A warp holds 16 rows of the tile, scattered in pairs over its lanes. The buffer puts them back
+//! in order. Since no two warps share one, none waits for another.
+
+use ferrotile_device::convert::{pack_bf16, pack_f16};
+use ferrotile_device::math::fma;
+use ferrotile_device::tma::{self, Tensor};
+use ferrotile_device::{Shared, mma, warp};
+
+use super::operand::ROW_BYTES;
+use crate::dtype::Float;
+use crate::gemm::split::Findings;
+use crate::gemm::{Epilogue, Tile, TmaBox};
+
+/// The rows that a warp holds.
+const ROWS: u32 = 16;
+/// One box of a TMA store. A buffer has two, so that one fills while the other drains.
+const BOX_BYTES: u32 = ROWS * ROW_BYTES;
+
+/// The buffers of all the warps of a tile with `m` rows.
+pub const fn buffer_bytes(m: u32) -> u32 {
+    m / ROWS * 2 * BOX_BYTES
+}
+
+/// The box that the output's tensor map must have.
+pub const fn output_box(float: Float) -> TmaBox {
+    TmaBox { inner: ROW_BYTES / float.bytes(), outer: ROWS, swizzle: ROW_BYTES }
+}
+
+/// One warp's rows of a tile.
+pub struct WarpTile {
+    buffer: Shared<u8>,
+    lane: u32,
+    batch: u32,
+    output: u32,
+    row: u32,
+    col: u32,
+}
+
+impl WarpTile {
+    /// The part of `tile` that consumer warp number `warp` holds.
+    #[inline(always)]
+    pub fn new(buffers: Shared<u8>, tile: &Tile, warp: u32, lane: u32) -> Self {
+        Self {
+            buffer: buffers.add(warp * 2 * BOX_BYTES),
+            lane,
+            batch: tile.batch,
+            output: tile.output,
+            row: tile.row + ROWS * warp,
+            col: tile.col,
+        }
+    }
+
+    /// The general way: any strides and any epilogue.
+    #[inline(always)]
+    pub fn store<const R: usize>(&self, epilogue: &Epilogue, sums: &[f32; R]) {
+        const PITCH: u32 = 40;
+        let (buffer, (row, col)) = (self.buffer.cast::<f32>(), self.first_sum());
+        self.for_each_chunk(
+            sums,
+            [epilogue.rows, epilogue.cols],
+            #[inline(always)]
+            |chunk| {
+                for i in 0..8 {
+                    let at = (row + 8 * (i % 2)) * PITCH + col + 8 * (i / 2);
+                    buffer.add(at).cast().store([chunk[2 * i as usize], chunk[2 * i as usize + 1]]);
+                }
+            },
+            #[inline(always)]
+            |left| {
+                let corner = [self.output, self.row, left];
+                epilogue.store_tile::<ROWS, 32, PITCH, { warp::SIZE }>(buffer, corner, self.lane);
+            },
+        );
+    }
+
+    /// Like [`store`](Self::store), for sums that are the transpose of the output.
+    #[inline(always)]
+    pub fn store_transposed<const R: usize>(&self, epilogue: &Epilogue, sums: &[f32; R]) {
+        const PITCH: u32 = 20;
+        let (buffer, (row, col)) = (self.buffer.cast::<f32>(), self.first_sum());
+        self.for_each_chunk(
+            sums,
+            [epilogue.cols, epilogue.rows],
+            #[inline(always)]
+            |chunk| {
+                for i in 0..16 {
+                    let at = (col + 8 * (i / 4) + i % 2) * PITCH + row + 8 * (i / 2 % 2);
+                    buffer.add(at).store(chunk[i as usize]);
+                }
+            },
+            #[inline(always)]
+            |top| {
+                let corner = [self.output, top, self.row];
+                epilogue.store_tile::<32, ROWS, PITCH, { warp::SIZE }>(buffer, corner, self.lane);
+            },
+        );
+    }
+
+    /// Calls `stage` and then `drain` for each 32 columns that lie within `[rows, cols]`.
+    #[inline(always)]
+    fn for_each_chunk<const R: usize>(
+        &self,
+        sums: &[f32; R],
+        [rows, cols]: [u32; 2],
+        stage: impl Fn(&[f32]),
+        drain: impl Fn(u32),
+    ) {
+        // `drain` is long, so this loop stays rolled. Registers cannot be indexed at run time,
+        // and a chain of tests picks them out instead.
+        let (mut left, mut pick) = (self.col, 1u32);
+        let end = cols.min(self.col + 2 * R as u32);
+        while self.row < rows && left < end {
+            for chunk in 0..R / 16 {
+                if pick >> chunk & 1 != 0 {
+                    stage(&sums[16 * chunk..][..16]);
+                }
+            }
+            warp::sync_warp();
+            drain(left);
+            warp::sync_warp();
+            (left, pick) = (left + 32, pick << 1);
+        }
+    }
+
+    /// The fast way: finishes the sums in registers, and lets TMA write them while the warp goes
+    /// on to its next tile.
+    #[inline(always)]
+    pub fn store_by_tma<const R: usize>(
+        &self,
+        c: Tensor,
+        epilogue: &Epilogue,
+        sums: &mut [f32; R],
+    ) {
+        self.wait_for_buffer::<0>();
+        if !epilogue.bias.base.is_null() {
+            let Epilogue { bias, bias_type, alpha, .. } = *epilogue;
+            let fetch = |cols: [u32; 8]| {
+                let starts = cols.map(|col| bias.index(self.output, 0, col));
+                let inside = cols.map(|col| col < epilogue.cols.min(self.col + 2 * R as u32));
+                bias_type.load_runs(bias.base, starts, inside).map(|[value]| value)
+            };
+            self.combine_columns(sums, fetch, |sum, bias| fma(alpha, sum, bias));
+        } else if epilogue.alpha != 1.0 {
+            sums.iter_mut().for_each(|sum| *sum *= epilogue.alpha);
+        }
+        if epilogue.relu != 0 {
+            sums.iter_mut().for_each(|sum| *sum = if *sum < 0.0 { 0.0 } else { *sum });
+        }
+        match epilogue.c_type {
+            Float::F32 => self.send_f32(c, sums),
+            Float::Bf16 => self.send_16_bit(c, sums, pack_bf16),
+            Float::F16 => self.send_16_bit(c, sums, pack_f16),
+        }
+    }
+
+    #[inline(always)]
+    fn send_f32<const R: usize>(&self, c: Tensor, sums: &[f32; R]) {
+        let (row, col) = self.first_sum();
+        for index in 0..R / 16 {
+            let buffer = self.next_box(index);
+            for i in 0..8 {
+                let pair = 16 * index + 2 * i as usize;
+                let at = swizzled(buffer, row + 8 * (i % 2), 4 * (col + 8 * (i / 2)));
+                at.cast().store([sums[pair], sums[pair + 1]]);
+            }
+            self.send_box(c, buffer, 32 * index as u32);
+        }
+    }
+
+    #[inline(always)]
+    fn send_16_bit<const R: usize>(
+        &self,
+        c: Tensor,
+        sums: &[f32; R],
+        pack: impl Fn(f32, f32) -> u32,
+    ) {
+        for index in 0..R / 32 {
+            let buffer = self.next_box(index);
+            for i in 0..4 {
+                let mut words = [0; 4];
+                for j in 0..4 {
+                    let pair = 32 * index + 8 * i as usize + 2 * j;
+                    words[j] = pack(sums[pair], sums[pair + 1]);
+                }
+                let at = swizzled(buffer, self.lane % ROWS, 32 * i + self.lane / ROWS * 16);
+                mma::store_matrices(at.cast(), words);
+            }
+            self.send_box(c, buffer, 64 * index as u32);
+        }
+    }
+
+    #[inline(always)]
+    fn next_box(&self, index: usize) -> Shared<u8> {
+        if index >= 2 {
+            self.wait_for_buffer::<1>();
+        }
+        self.buffer.add(index as u32 % 2 * BOX_BYTES)
+    }
+
+    #[inline(always)]
+    fn send_box(&self, c: Tensor, buffer: Shared<u8>, left: u32) {
+        tma::fence_shared();
+        warp::sync_warp();
+        if warp::elect() {
+            c.store(buffer, [(self.col + left) as i32, self.row as i32, self.output as i32]);
+            tma::commit_stores();
+        }
+    }
+
+    /// Waits until at most `PENDING` of this warp's TMA stores still read its buffer.
+    #[inline(always)]
+    pub fn wait_for_buffer<const PENDING: u32>(&self) {
+        tma::wait_for_stores::<PENDING>();
+        warp::sync_warp();
+    }
+
+    /// Undoes the scaling of split operands.
+    #[inline(always)]
+    pub fn unscale<const R: usize>(&self, findings: &Findings, sums: &mut [f32; R]) {
+        let row = self.row + self.first_sum().0;
+        let by_row = [row, row + 8].map(|row| findings.a.unscale(self.batch, row));
+        for i in 0..R {
+            sums[i] *= by_row[i / 2 % 2];
+        }
+        self.wait_for_buffer::<0>();
+        let fetch = |cols: [u32; 8]| cols.map(|col| findings.b.unscale(self.batch, col));
+        self.combine_columns(sums, fetch, |sum, factor| sum * factor);
+    }
+
+    /// Combines each sum with a value for its column. The lanes `fetch` those between them, and
+    /// exchange them through the buffer.
+    #[inline(always)]
+    fn combine_columns<const R: usize>(
+        &self,
+        sums: &mut [f32; R],
+        fetch: impl Fn([u32; 8]) -> [f32; 8],
+        combine: impl Fn(f32, f32) -> f32,
+    ) {
+        let buffer = self.buffer.cast::<f32>();
+        let fetched = fetch(core::array::from_fn(|i| self.col + self.lane + warp::SIZE * i as u32));
+        for i in 0..R / 16 {
+            buffer.add(self.lane + warp::SIZE * i as u32).store(fetched[i]);
+        }
+        warp::sync_warp();
+        for i in 0..R / 4 {
+            let pair: [f32; 2] = buffer.add(self.first_sum().1 + 8 * i as u32).cast().load();
+            for j in 0..4 {
+                sums[4 * i + j] = combine(sums[4 * i + j], pair[j % 2]);
+            }
+        }
+        warp::sync_warp();
+    }
+
+    /// The row and column of this lane's first sum.
+    #[inline(always)]
+    fn first_sum(&self) -> (u32, u32) {
+        (self.lane / 4, self.lane % 4 * 2)
+    }
+}
+
+/// Byte `byte` of row `row` of a box.
+#[inline(always)]
+fn swizzled(buffer: Shared<u8>, row: u32, byte: u32) -> Shared<u8> {
+    buffer.add(row * ROW_BYTES + (byte ^ (row % 8 * 16)))
+}

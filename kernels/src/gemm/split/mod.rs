@@ -1,0 +1,113 @@
+//! `f32-split`: the accuracy of f32 from f16 tensor cores.
+//!
+//! Each *line* (a row of A or a column of B) is scaled by a power of two that brings its largest
+//! value into `[2¹⁴, 2¹⁵)`. Each value then becomes two f16 parts, `high + low`, and the main loop
+//! sums `high·high + high·low + low·high`.
+//!
+//! The two parts hold 22 bits of any value from 2⁻³ up. A smaller one, called *tiny*, may be off
+//! by 2⁻²⁵, and so moves an output by at most 2⁻¹⁰. That is harmless when the same output also
+//! has *large* terms, with both factors from 2⁷ up: one of those outweighs eight such errors from
+//! each side by 2²⁰. So each line keeps a sample of where its large values are, and a line with
+//! tiny values must share enough of those places with every line that it meets. If one does not,
+//! or a line is out of range, the tensor cores stand down and an f32 kernel takes over, all
+//! without the host.
+
+use ferrotile_device::Global;
+
+#[cfg(feature = "simt")]
+pub mod fallback;
+#[cfg(feature = "basic")]
+pub mod prepare;
+
+/// A split operand is k-major f16, in rows of this many high parts and then as many low parts.
+pub const GROUP: u32 = 32;
+
+/// The words of a line's sample: one bit for each of up to 256 steps of k.
+pub const SAMPLE_WORDS: u32 = 8;
+
+/// What is known of each line of one operand. Starts as zeros.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Lines {
+    /// Dense, of shape `[batch, Lines::WORDS, count]`.
+    pub words: Global<u32>,
+    /// The lines of one matrix.
+    pub count: u32,
+    /// 1, or 0 when one matrix serves the whole batch.
+    pub batch_step: u32,
+}
+
+impl Lines {
+    /// The words kept for each line.
+    pub const WORDS: u32 = 2 + SAMPLE_WORDS;
+
+    /// The bits of the line's largest magnitude, which order as the magnitudes do.
+    #[inline(always)]
+    pub fn largest(&self, batch: u32, line: u32) -> Global<u32> {
+        self.word(batch, 0, line)
+    }
+
+    /// How many tiny values the line has.
+    #[inline(always)]
+    pub fn tiny(&self, batch: u32, line: u32) -> Global<u32> {
+        self.word(batch, 1, line)
+    }
+
+    /// One word of the line's sample.
+    #[inline(always)]
+    pub fn sample(&self, batch: u32, line: u32, word: u32) -> Global<u32> {
+        self.word(batch, 2 + word, line)
+    }
+
+    /// The factor that undoes the scaling of a line; 1 past the last.
+    #[inline(always)]
+    pub fn unscale(&self, batch: u32, line: u32) -> f32 {
+        let largest = if line < self.count { self.largest(batch, line).load() } else { 0 };
+        power_of_two(-scale_exponent(largest))
+    }
+
+    #[inline(always)]
+    fn word(&self, batch: u32, word: u32, line: u32) -> Global<u32> {
+        let row = u64::from(batch * self.batch_step) * u64::from(Self::WORDS) + u64::from(word);
+        self.words.add(row * u64::from(self.count) + u64::from(line))
+    }
+}
+
+/// What preparing the operands tells the kernels that follow.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Findings {
+    /// The rows of A.
+    pub a: Lines,
+    /// The columns of B.
+    pub b: Lines,
+    /// Nonzero when the error bound cannot be promised.
+    pub needs_f32: Global<u32>,
+}
+
+impl Findings {
+    /// For the kernels that have no use for any.
+    pub const NONE: Self = {
+        let lines = Lines { words: Global::NULL, count: 0, batch_step: 0 };
+        Self { a: lines, b: lines, needs_f32: Global::NULL }
+    };
+}
+
+/// Lines whose largest value lies within 2 to this power of 1 can be scaled and unscaled with no
+/// overflow or underflow on the way.
+const EXPONENT_LIMIT: i32 = 50;
+
+#[inline(always)]
+fn exponent(magnitude_bits: u32) -> i32 {
+    (magnitude_bits >> 23) as i32 - 127
+}
+
+#[inline(always)]
+fn scale_exponent(largest: u32) -> i32 {
+    if largest == 0 { 0 } else { 14 - exponent(largest).clamp(-EXPONENT_LIMIT, EXPONENT_LIMIT) }
+}
+
+#[inline(always)]
+fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits(((exponent + 127) as u32) << 23)
+}
