@@ -172,7 +172,9 @@ impl Epilogue {
         let runs_in_row = cols / V as u32;
         let row_step = threads / runs_in_row;
         let (mut row, col) = (thread / runs_in_row, thread % runs_in_row * V as u32);
-        while row < rows && top + row < self.rows {
+        // With no constant bound to go by, LLVM leaves this loop rolled.
+        let end = rows.min(self.rows.saturating_sub(top));
+        while row < end {
             let mut runs = [[0.0; V]; N];
             for i in 0..N {
                 runs[i] = sums.add((row + i as u32 * row_step) * pitch + col).cast().load();

@@ -26,6 +26,7 @@ pub const fn shared_bytes(m: u32, n: u32, stages: u32) -> u32 {
 }
 
 /// Tiles of `M` by `N`, through `STAGES` stages. A consumer thread holds `R = N / 2` sums.
+#[inline(always)]
 pub fn gemm<L: MainLoop, const M: u32, const N: u32, const R: usize, const STAGES: u32>(
     args: &PersistentArgs,
 ) {

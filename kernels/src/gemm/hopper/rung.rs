@@ -28,6 +28,7 @@ pub const fn shared_bytes(m: u32, n: u32) -> u32 {
 }
 
 /// One `M` by `N` tile a block. A thread holds `R = N / 2` sums.
+#[inline(always)]
 pub fn gemm<const M: u32, const N: u32, const R: usize>(args: &TmaArgs) {
     let tile = Tile::of_block::<M, N>(&args.gemm.shape);
     let steps = tile.k_start / K..tile.k_end.div_ceil(K);

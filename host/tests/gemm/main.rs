@@ -1,0 +1,32 @@
+//! What is particular to dispatch: plans, the split's fallback, tuning, and refusals.
+//! The arithmetic of every kernel is covered by the conformance suite.
+
+mod plans;
+
+use ferrotile::{DType, Device, Stream, Tensor};
+
+/// Declares a test on `sim`, and the same on `cuda`.
+macro_rules! on_sim_and_cuda {
+    ($($name:ident),* $(,)?) => {
+        #[cfg(feature = "sim")]
+        mod sim {
+            $(#[test] fn $name() { super::$name(&$crate::stream("sim")) })*
+        }
+        mod cuda {
+            $(#[test] #[ignore = "needs a GPU"] fn $name() { super::$name(&$crate::stream("cuda")) })*
+        }
+    };
+}
+use on_sim_and_cuda;
+
+fn stream(device: &str) -> Stream {
+    Device::open(device).unwrap().stream().unwrap()
+}
+
+fn tensor(stream: &Stream, shape: &[usize], values: &[f32], dtype: DType) -> Tensor {
+    Tensor::from_slice(stream, shape, values).unwrap().view().to_tensor(stream, dtype).unwrap()
+}
+
+fn values(stream: &Stream, tensor: &Tensor) -> Vec<f32> {
+    tensor.view().to_tensor(stream, DType::F32).unwrap().to_vec(stream).unwrap()
+}

@@ -1,0 +1,73 @@
+use std::collections::BTreeSet;
+
+use ferrotile::ops::Gemm;
+use ferrotile::{DType, DeviceKind, Precision, Stream};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::{on_sim_and_cuda, tensor, values};
+
+on_sim_and_cuda!(every_hopper_plan_is_exact);
+
+/// Runs the plans that `wanted` accepts on small integers, and returns their texts.
+fn check_plans(
+    stream: &Stream,
+    [m, n, k]: [usize; 3],
+    [a_stored_transposed, b_stored_transposed]: [bool; 2],
+    (precision, output): (Precision, DType),
+    mut wanted: impl FnMut(&str) -> bool,
+) -> Vec<String> {
+    let mut random = StdRng::seed_from_u64((m * n + k) as u64);
+    let mut integers = |len| (0..len).map(|_| random.random_range(-1..2) as f32).collect::<Vec<_>>();
+    let (a, b, bias) = (integers(m * k), integers(k * n), integers(n));
+    let a_strides = if a_stored_transposed { [1, m] } else { [k, 1] };
+    let b_strides = if b_stored_transposed { [1, k] } else { [n, 1] };
+    let expected: Vec<f32> = (0..m * n)
+        .map(|at| {
+            let (row, col) = (at / n * a_strides[0], at % n * b_strides[1]);
+            let terms = (0..k).map(|i| a[row + i * a_strides[1]] * b[col + i * b_strides[0]]);
+            (terms.sum::<f32>() + bias[at % n]).max(0.0)
+        })
+        .collect();
+
+    let [a, b, bias] = [a, b, bias].map(|x| tensor(stream, &[x.len()], &x, precision.storage()));
+    let a = a.view().strided(0, &[m, k], &a_strides).unwrap();
+    let b = b.view().strided(0, &[k, n], &b_strides).unwrap();
+    let poisoned = || tensor(stream, &[m, n], &vec![f32::NAN; m * n], output);
+    let gemm = Gemm::new().precision(precision).bias(bias.view()).relu();
+    let plans = gemm.plans(stream, a, b, poisoned().view()).unwrap();
+    let texts = plans.into_iter().filter(|plan| wanted(&plan.to_string())).map(|plan| {
+        let (mut c, context) = (poisoned(), format!("{plan} in {precision}, {a:?} by {b:?}"));
+        gemm.plan(plan).run(stream, a, b, c.view_mut()).unwrap_or_else(|e| panic!("{context}: {e}"));
+        assert!(values(stream, &c) == expected, "{context}");
+        plan.to_string()
+    });
+    texts.collect()
+}
+
+fn every_hopper_plan_is_exact(stream: &Stream) {
+    // The simulator takes a spread of the plans, and a GPU takes them all.
+    let stride = if stream.device().kind() == DeviceKind::Sim { 7 } else { 1 };
+    let (mut count, mut seen) = (0, BTreeSet::new());
+    for arithmetic in [
+        (Precision::Bf16, DType::BF16),
+        (Precision::F16, DType::F32),
+        (Precision::Tf32, DType::F32),
+        (Precision::F32Split, DType::F32),
+    ] {
+        for (shape, layout) in [
+            ([200, 264, 328], [false, false]),
+            ([200, 264, 136], [false, true]),
+            ([264, 200, 136], [true, false]),
+            ([136, 263, 200], [true, true]),
+        ] {
+            seen.extend(check_plans(stream, shape, layout, arithmetic, |text| {
+                count += usize::from(text.starts_with("hopper"));
+                text.starts_with("hopper") && count % stride == 0
+            }));
+        }
+    }
+    for feature in ["cluster 2x1", "cluster 1x2", "split-k", "swapped", "repack"] {
+        assert!(seen.iter().any(|text| text.contains(feature)), "no plan with {feature}");
+    }
+}
