@@ -24,30 +24,57 @@ pub struct AddArgs {
     pub sum: Floats,
 }
 
-/// One element a thread, for any strides.
-pub static ADD: Kernel<AddArgs> = kernel!("add", add::<1>, AddArgs);
-
-/// [`VECTOR`] elements a thread, for aligned rows whose elements are adjacent.
+/// [`VECTOR`] elements a thread, for aligned rows whose elements are adjacent. The grid must
+/// cover the shape, whose first axis must be 1.
 pub static ADD_VECTORS: Kernel<AddArgs> =
-    kernel!("add_vectors", add::<VECTOR>, AddArgs, threads: 256, min_blocks: 4);
+    kernel!("add_vectors", add_vectors, AddArgs, threads: 256, min_blocks: 4);
+
+/// One element at a time, for any strides and any grid.
+pub static ADD: Kernel<AddArgs> = kernel!("add", add, AddArgs);
 
 #[inline(always)]
-fn add<const V: usize>(args: &AddArgs) {
-    for_my_share::<V>(args.shape, |at| {
-        let (a, b) = (args.a.load::<V>(at), args.b.load::<V>(at));
-        args.sum.store::<V>(at, core::array::from_fn(|i| a[i] + b[i]));
-    });
+fn add_vectors(args: &AddArgs) {
+    let [_, _, rows, columns] = args.shape;
+    let [x, y] = place_in_grid();
+    let (matrix, row, column) = (thread::block_idx_z().into(), y, x * VECTOR as u64);
+    // Blocks at the edges reach past the matrix.
+    if row < rows && column < columns {
+        add_at::<VECTOR>(args, [0, matrix, row, column]);
+    }
 }
 
-/// Visits this thread's runs of `V` columns. The grid lies over the matrix with x along the
-/// columns, y along the rows and z along the matrices. A grid that is too small to cover it moves
-/// on by its own size, so every grid gives the same result.
+#[inline(always)]
+fn add(args: &AddArgs) {
+    for_my_share::<1>(args.shape, |at| add_at::<1>(args, at));
+}
+
+#[inline(always)]
+fn add_at<const V: usize>(args: &AddArgs, at: Index) {
+    let (a, b) = (args.a.load::<V>(at), args.b.load::<V>(at));
+    args.sum.store::<V>(at, core::array::from_fn(|i| a[i] + b[i]));
+}
+
+/// This thread's x and y among all threads. The grid lies over a matrix with x along its columns
+/// and y along its rows, and z counts matrices.
+#[inline(always)]
+fn place_in_grid() -> [u64; 2] {
+    [
+        times(thread::block_idx_x(), thread::block_dim_x()) + u64::from(thread::thread_idx_x()),
+        times(thread::block_idx_y(), thread::block_dim_y()) + u64::from(thread::thread_idx_y()),
+    ]
+}
+
+#[inline(always)]
+fn times(blocks: u32, threads: u32) -> u64 {
+    u64::from(blocks) * u64::from(threads)
+}
+
+/// Visits this thread's runs of `V` columns. A grid that is too small to cover the shape moves on
+/// by its own size, so every grid gives the same result.
 #[inline(always)]
 pub(crate) fn for_my_share<const V: usize>(shape: Index, visit: impl Fn(Index)) {
     let [groups, matrices, rows, columns] = shape;
-    let times = |blocks: u32, threads: u32| u64::from(blocks) * u64::from(threads);
-    let x = times(thread::block_idx_x(), thread::block_dim_x()) + u64::from(thread::thread_idx_x());
-    let y = times(thread::block_idx_y(), thread::block_dim_y()) + u64::from(thread::thread_idx_y());
+    let [x, y] = place_in_grid();
     let width = times(thread::grid_dim_x(), thread::block_dim_x());
     let height = times(thread::grid_dim_y(), thread::block_dim_y());
 

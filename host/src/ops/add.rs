@@ -96,15 +96,19 @@ fn arguments(&Walk { shape, operands: [a, b, sum] }: &Walk<3>) -> Result<AddArgs
 ///
 /// The operands must be declared to `work`, and the output must overlap nothing.
 unsafe fn add_in_vectors(work: &mut Work<'_>, walk: Walk<3>) -> Result<()> {
-    let (runs, rest) = walk.split_runs(VECTOR);
-    for (part, kernel, width) in [(runs, &ADD_VECTORS, VECTOR), (rest, &ADD, 1)] {
-        if !part.is_empty() {
-            let shape = part.launch_shape(width, part.default_block(width));
-            // SAFETY: the part lies within the operands.
-            unsafe { work.launch(kernel, shape, &arguments(&part)?) }?;
-        }
+    let (runs, mut rest) = walk.split_runs(VECTOR);
+    let shape = runs.launch_shape(VECTOR, runs.default_block(VECTOR));
+    if !runs.is_empty() && runs.is_covered_by(shape, VECTOR) {
+        // SAFETY: the runs lie within the operands, and the grid covers them.
+        unsafe { work.launch(&ADD_VECTORS, shape, &arguments(&runs)?) }?;
+    } else {
+        rest = walk;
     }
-    Ok(())
+    if rest.is_empty() {
+        return Ok(());
+    }
+    // SAFETY: the rest lies within the operands.
+    unsafe { work.launch(&ADD, rest.launch_shape(1, rest.default_block(1)), &arguments(&rest)?) }
 }
 
 /// # Safety

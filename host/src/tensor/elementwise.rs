@@ -117,6 +117,17 @@ impl<const N: usize> Walk<N> {
         LaunchShape::new(grid, [x, y, 1])
     }
 
+    /// Whether there are at most three axes, and a thread for every `width` columns.
+    pub fn is_covered_by(
+        &self,
+        LaunchShape { grid, block, .. }: LaunchShape,
+        width: usize,
+    ) -> bool {
+        let threads = |axis: usize| u64::from(grid[axis]) * u64::from(block[axis]);
+        let reach = [1, threads(2), threads(1), threads(0) * width as u64];
+        self.shape.iter().zip(reach).all(|(&size, reach)| size <= reach)
+    }
+
     /// Calls `visit`, on all cores, with the operands' addresses at the start of each piece of a
     /// row, and the length of the piece.
     pub fn for_each_piece(&self, visit: &(dyn Fn([u64; N], usize) + Sync)) {
