@@ -1,0 +1,290 @@
+//! Kinds of input that have broken other libraries.
+
+use ferrotile::ops::{Gemm, Plan, Precision};
+use ferrotile::{DType, DeviceKind};
+
+use crate::matrix::Matrix;
+use crate::product::Product;
+use crate::random::Random;
+use crate::suite::{Outcome, Suite, Target};
+
+/// Checks a product whose every output is known by hand, which also checks the reference.
+fn expect(suite: &Suite, product: &Product, expected: &[f32]) {
+    let all: Vec<f32> = expected.iter().copied().cycle().take(product.c.values.len()).collect();
+    product.compare(&all, &product.reference(Precision::F32)).unwrap();
+    suite.check(|precision| Some(natively_stored(product.clone(), precision)));
+}
+
+/// Stores the operands in the precision's own type, so that no conversion tidies their layout.
+fn natively_stored(product: Product, precision: Precision) -> Product {
+    let dtype = precision.storage();
+    Product { a: product.a.stored_as(dtype), b: product.b.stored_as(dtype), ..product }
+}
+
+pub fn beta_zero_never_reads_c(suite: &Suite) {
+    expect(suite, &Product::of_ones(129, 129, 3), &[3.0]);
+}
+
+pub fn empty_axes(suite: &Suite) {
+    expect(
+        suite,
+        &Product { c: Matrix::filled(2, 2, 1.0), beta: 2.0, ..Product::of_ones(2, 2, 0) },
+        &[2.0],
+    );
+    // What Linear's backward pass asks on an empty batch: dW, db and dX.
+    for (m, n, k) in [(3, 2100, 0), (3, 1, 0), (0, 2100, 3)] {
+        expect(suite, &Product::of_ones(m, n, k), &[0.0]);
+    }
+    let no_matrices = || Matrix::batch([0, 4, 4], |_, _, _| 1.0);
+    suite.check_all(&Product::new(no_matrices(), no_matrices()));
+    suite.check_all(&Product::of_ones(3, 0, 3));
+}
+
+pub fn rows_of_no_multiple_of_16_bytes(suite: &Suite) {
+    let counting =
+        |rows, columns| Matrix::new(rows, columns, |row, column| (row * columns + column) as f32);
+    let expected = [20.0, 23.0, 26.0, 29.0, 56.0, 68.0, 80.0, 92.0];
+    expect(suite, &Product::new(counting(2, 3), counting(3, 4)), &expected);
+}
+
+pub fn misaligned_bases(suite: &Suite) {
+    let side = suite.size(32, 128);
+    // All together, then one at a time, since each has a fast path of its own.
+    let shifts = [[1; 4], [2; 4], [3; 4], [1, 0, 0, 0], [0, 2, 0, 0], [0, 0, 3, 0], [0, 0, 0, 1]];
+    for [a, b, c, bias] in shifts {
+        let ones = || Matrix::filled(side, side, 1.0);
+        let mut product = Product::new(ones().shifted(a), ones().shifted(b));
+        product.c.offset = c;
+        product.bias = Some(ones().repeated(1).shifted(bias));
+        expect(suite, &product, &[side as f32 + 1.0]);
+    }
+}
+
+pub fn fewer_outputs_than_threads(suite: &Suite) {
+    expect(suite, &Product::of_ones(4, 8, 64), &[64.0]);
+}
+
+pub fn views(suite: &Suite) {
+    let with_strides = |matrix: &Matrix, strides| Matrix { strides, ..matrix.clone() };
+    let dense = Product { period: [usize::MAX; 2], ..Product::of_integers(24, 16, 8) };
+    let (a, b, c) = (&dense.a, &dense.b, &dense.c);
+    let (row, column, outer) = (
+        Product::of_integers(1, 16, 8),
+        Product::of_integers(24, 1, 8),
+        Product::of_integers(24, 16, 1),
+    );
+    let mut products = vec![
+        Product { c: c.clone().laid_out(true, 1), ..dense.clone() },
+        Product {
+            a: with_strides(a, [0, 40, 2]),
+            b: with_strides(b, [0, 3, 32]),
+            c: with_strides(c, [0, 64, 2]),
+            ..dense.clone()
+        },
+        Product { a: a.clone().repeated(1), b: b.clone().repeated(2), ..dense.clone() },
+        Product { a: a.clone().repeated(2), b: b.clone().repeated(1), ..dense.clone() },
+    ];
+    // The stride of an axis of size 1 means nothing, whatever it is.
+    for any in [0, 1, 7, 1 << 40] {
+        products.extend([
+            Product {
+                a: with_strides(&row.a, [0, any, 1]),
+                c: with_strides(&row.c, [0, any, 1]),
+                ..row.clone()
+            },
+            Product {
+                b: with_strides(&column.b, [0, 1, any]),
+                c: with_strides(&column.c, [0, 1, any]),
+                ..column.clone()
+            },
+            Product {
+                a: with_strides(&outer.a, [0, 1, any]),
+                b: with_strides(&outer.b, [0, any, 1]),
+                ..outer.clone()
+            },
+        ]);
+    }
+    for product in products {
+        suite.check(|precision| Some(natively_stored(product.clone(), precision)));
+    }
+    for layout in 0..4 {
+        suite
+            .check(|precision| Some(Product::of_integers(37, 41, 19).in_layout(precision, layout)));
+    }
+}
+
+pub fn operands_round_to_nearest(suite: &Suite) {
+    for (precision, expected) in [(Precision::F32Split, 1024.75), (Precision::Tf32, 1025.0)] {
+        let product = Product::new(Matrix::filled(1, 1, 1024.75), Matrix::filled(1, 1, 1.0));
+        product.compare(&[expected], &product.reference(precision)).unwrap();
+        suite.check(|wanted| (wanted == precision).then(|| product.clone()));
+    }
+    // Each operand, in each layout, takes a way of its own to the tensor cores.
+    for (layout, [a, b]) in
+        (0..4).flat_map(|layout| [(layout, [1024.75, 1.0]), (layout, [1.0, 1024.75])])
+    {
+        let product = Product::new(Matrix::filled(8, 8, a), Matrix::filled(8, 8, b));
+        suite.check_all(&product.in_layout(Precision::F32, layout));
+    }
+}
+
+/// The target's product with k shared among as many blocks as it can be.
+fn most_split<'a>(product: &Product, target: &Target) -> Outcome<Gemm<'a>> {
+    let plans = product.plans(target.gemm(), &target.stream)?;
+    let plan = plans.into_iter().rev().max_by_key(Plan::splits);
+    Ok(plan
+        .filter(|_| target.kernel.is_some())
+        .map_or(target.gemm(), |plan| target.gemm().plan(plan)))
+}
+
+pub fn split_k_repeats_bit_for_bit(suite: &Suite) {
+    let (k, mut random) = (suite.size(512, 65536), Random::new(0));
+    let product = Product {
+        is_exact: false,
+        ..Product::new(random.reals([1, 16, k]), random.reals([1, k, 16]))
+    };
+    let references: Vec<_> = Precision::ALL.iter().map(|&p| (p, product.reference(p))).collect();
+    suite.each(|target| {
+        let gemm = most_split(&product, target)?;
+        let (_, reference) = references.iter().find(|(p, _)| *p == target.precision).unwrap();
+        let first = product.check(gemm, &target.stream, reference)?;
+        let stream = suite.reseeded(1)?.stream()?;
+        let (a, b) = (product.a.as_input(&stream)?, product.b.as_input(&stream)?);
+        let mut c = product.c.as_output(&stream)?;
+        for run in 1..suite.size(2, 100) {
+            gemm.run(&stream, a.view(), b.view(), c.view_mut())?;
+            if !c.read(&stream)?.iter().zip(&first).all(|(x, y)| x.to_bits() == y.to_bits()) {
+                return Err(format!("run {run} differs from the first").into());
+            }
+        }
+        Ok(())
+    });
+}
+
+pub fn split_k_applies_the_epilogue_once(suite: &Suite) {
+    let k = suite.size(512, 4096);
+    let b = Matrix::new(k, 8, |step, _| if step < k / 2 { -1.0 } else { 2.0 });
+    let bias = Some(Matrix::filled(8, 8, 1.0).repeated(1));
+    let product = Product { bias, relu: true, ..Product::new(Matrix::filled(8, k, 1.0), b) };
+    let reference = product.reference(Precision::F32);
+    product.compare(&[(k / 2 + 1) as f32; 64], &reference).unwrap();
+    suite.each(|target| {
+        product.check(most_split(&product, target)?, &target.stream, &reference).map(drop)
+    });
+}
+
+/// The tile of a target, and how many of its steps fit its shared memory.
+fn tile_and_stages(target: &Target) -> ([usize; 3], usize) {
+    let Some(kernel) = target.kernel else { return ([64, 64, 32], 2) };
+    let [m, n, k] = kernel.tile().map(|side| side as usize);
+    let stage_bytes = (m + n) * k * target.precision.storage().size();
+    ([m, n, k], (kernel.info().shared_bytes as usize / stage_bytes).max(1))
+}
+
+/// A named kernel's plans that leave k whole and copy nothing, if it has any: one a cluster shape.
+fn direct_ways<'a>(product: &Product, target: &Target) -> Outcome<Vec<Gemm<'a>>> {
+    let mut plans = product.plans(target.gemm(), &target.stream)?;
+    plans.retain(|plan| target.kernel.is_some() && plan.splits() == 1);
+    let copies = |plan: &Plan| plan.to_string().split("repack").nth(1).map_or(0, str::len);
+    let fewest = plans.iter().map(copies).min();
+    plans.retain(|plan| Some(copies(plan)) == fewest);
+    let ways: Vec<_> = plans.into_iter().map(|plan| target.gemm().plan(plan)).collect();
+    Ok(if ways.is_empty() { vec![target.gemm()] } else { ways })
+}
+
+pub fn pipeline_slots(suite: &Suite) {
+    let sms = suite.device.info().sm_count as usize;
+    suite.each(|target| {
+        let ([tile_m, tile_n, tile_k], stages) = tile_and_stages(target);
+        let product = |steps: usize, layout: usize, tiles: usize| {
+            // The last row and column of tiles are ragged, and cheap to check.
+            let across = suite.size(2, 12);
+            let down = tiles.div_ceil(across).clamp(2, suite.size(3, usize::MAX));
+            let (m, n) = ((down - 1) * tile_m + 8, (across - 1) * tile_n + 8);
+            let k = (steps * tile_k - layout % 2).max(1);
+            let product = Product::of_integers(m, n, k).in_layout(target.precision, layout);
+            let is_narrow = (steps + layout / 2).is_multiple_of(2);
+            let c = product.c.stored_as(if is_narrow {
+                target.precision.storage()
+            } else {
+                DType::F32
+            });
+            Product { c, ..product }
+        };
+        for steps in 1..=2 * stages + 1 {
+            let product = product(steps, steps % 4, sms + 1);
+            let ways = direct_ways(&product, target)?;
+            product.check(
+                ways[steps % ways.len()],
+                &target.stream,
+                &product.reference(target.precision),
+            )?;
+        }
+        for layout in 0..4 {
+            let product = product(stages + 1, layout, 2 * sms + 1);
+            let reference = product.reference(target.precision);
+            for gemm in direct_ways(&product, target)? {
+                product.check(gemm, &target.stream, &reference)?;
+            }
+        }
+        Ok(())
+    });
+}
+
+pub fn alternating_shapes_and_buffers(suite: &Suite) {
+    let rounds = if suite.device.kind() == DeviceKind::Sim { 1 } else { suite.size(2, 167) };
+    suite.each(|target| {
+        // Each round adds a·b twice: once whole, and once as two narrower views of the same memory.
+        let products = [(40, 24, 32), (16, 72, 24)].map(|(m, n, k)| Product {
+            alpha: 2.0 * rounds as f32,
+            beta: 1.0,
+            c: Matrix::filled(m, n, 5.0),
+            ..Product::of_integers(m, n, k).in_layout(target.precision, 0)
+        });
+        let stream = &target.stream;
+        let mut placed = Vec::new();
+        for Product { a, b, c, .. } in &products {
+            placed.push((a.as_input(stream)?, b.as_input(stream)?, c.as_output(stream)?));
+        }
+        for part in (0..3).cycle().take(3 * rounds) {
+            for (a, b, c) in &mut placed {
+                let k = a.view().shape()[1];
+                let steps = [0..k, 0..8, 8..k][part].clone();
+                let (a, b) = (a.view().slice(1, steps.clone())?, b.view().slice(0, steps)?);
+                target.gemm().beta(1.0).run(stream, a, b, c.view_mut())?;
+            }
+        }
+        products.iter().zip(&placed).try_for_each(|(product, (_, _, c))| {
+            product.compare(&c.read(stream)?, &product.reference(target.precision))
+        })
+    });
+}
+
+pub fn extreme_values(suite: &Suite) {
+    let (huge, tiny) = (2f32.powi(60), 2f32.powi(-60));
+    let subnormal = f32::MIN_POSITIVE / 16.0;
+    let pairs = [
+        ([huge, tiny], [tiny, huge]),
+        ([subnormal, 0.0], [huge * huge, 1.0]),
+        ([f32::INFINITY, 1.0], [1.0, 1.0]),
+        ([f32::INFINITY, 1.0], [0.0, 1.0]),
+        ([1.0, 1.0], [f32::NAN, 1.0]),
+    ];
+    // Alone, and as one row and column of a product that is large enough to be split.
+    for (side, k) in [(1, 2), (suite.size(40, 320), suite.size(72, 512))] {
+        for (row, column) in pairs {
+            let Product { mut a, mut b, .. } = Product::of_integers(side, side, k);
+            let last = side - 1;
+            for step in 0..k {
+                a.values[last * k + step] = row.get(step).copied().unwrap_or(0.0);
+                b.values[step * side + last] = column.get(step).copied().unwrap_or(0.0);
+            }
+            let fits_f16 =
+                row.iter().chain(&column).all(|value| !value.is_finite() || value.abs() <= 1.0);
+            let product = Product { is_exact: side == 1, ..Product::new(a, b) };
+            suite.check(|precision| {
+                (fits_f16 || precision.storage() != DType::F16).then(|| product.clone())
+            });
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What is tested: a device, and every way of multiplying on it.
+
+use std::env;
+use std::sync::Mutex;
+
+use ferrotile::ops::{Gemm, MatmulKernel, Precision};
+use ferrotile::{Card, Device, DeviceKind, DeviceOptions, Stream};
+
+use rayon::prelude::*;
+
+use crate::product::Product;
+
+/// What went wrong, in words.
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+pub fn seed() -> u64 {
+    env::var("FERROTILE_TEST_SEED").map_or(0, |seed| seed.parse().expect("the seed is a number"))
+}
+
+/// A precision with a named kernel, or with default dispatch.
+pub struct Target {
+    pub precision: Precision,
+    pub kernel: Option<MatmulKernel>,
+    pub stream: Stream,
+    /// Its first failure, after which it is left alone.
+    failure: Mutex<Option<String>>,
+}
+
+impl Target {
+    pub fn name(&self) -> &'static str {
+        self.kernel.map_or("default", |kernel| kernel.name())
+    }
+
+    pub fn gemm<'a>(&self) -> Gemm<'a> {
+        let gemm = Gemm::new().precision(self.precision);
+        self.kernel.map_or(gemm, |kernel| gemm.kernel(kernel.name()))
+    }
+}
+
+pub struct Suite {
+    pub device: Device,
+    options: DeviceOptions,
+    pub targets: Vec<Target>,
+}
+
+impl Suite {
+    pub fn open(kind: DeviceKind) -> Self {
+        // With two SMs, a few tiles are enough to send a persistent kernel round again.
+        Self::with_options(kind, Device::options().sim_seed(seed()).sim_sm_count(2))
+    }
+
+    /// The same device, under the limits of `card`.
+    pub fn limited_to(&self, card: Card) -> Self {
+        Self::with_options(self.device.kind(), self.options.clone().emulate(card))
+    }
+
+    fn with_options(kind: DeviceKind, options: DeviceOptions) -> Self {
+        let device = options.open(&format!("{kind:?}").to_lowercase()).unwrap();
+        let mut kernels = MatmulKernel::all();
+        kernels.retain(|kernel| device.info().can_run(kernel.info()).is_ok());
+        let by_default = Precision::ALL.iter().map(|&precision| (precision, None));
+        let ways =
+            by_default.chain(kernels.into_iter().map(|kernel| (kernel.precision(), Some(kernel))));
+        let target = |(precision, kernel)| Target {
+            precision,
+            kernel,
+            stream: device.stream().unwrap(),
+            failure: Mutex::default(),
+        };
+        let targets: Vec<_> = ways.map(target).filter(|t| is_selected(t.name())).collect();
+        assert!(
+            !targets.is_empty() || kind == DeviceKind::Cpu || device.info().emulates.is_some(),
+            "no kernel is selected"
+        );
+        Self { device, options, targets }
+    }
+
+    /// The device once more; if it is `sim`, a new one with another schedule.
+    pub fn reseeded(&self, schedule: u64) -> Outcome<Device> {
+        Ok(self.options.clone().sim_seed(seed() + schedule).open(&self.device.to_string())?)
+    }
+
+    /// Whether this is a GPU at full speed.
+    pub fn is_fast(&self) -> bool {
+        self.device.kind() == DeviceKind::Cuda && env::var_os("FERROTILE_TEST_SMALL").is_none()
+    }
+
+    /// `full` on a GPU, and `small` where everything is slow.
+    pub fn size(&self, small: usize, full: usize) -> usize {
+        if self.is_fast() { full } else { small }
+    }
+
+    /// Runs `test` on each target that has not failed yet.
+    pub fn each(&self, test: impl Fn(&Target) -> Outcome + Sync) {
+        let attempt = |target: &Target| {
+            if target.failure.lock().unwrap().is_none() {
+                let failure = test(target).err().map(|error| error.to_string());
+                *target.failure.lock().unwrap() = failure;
+            }
+        };
+        if self.is_fast() {
+            self.targets.par_iter().for_each(attempt);
+        } else {
+            self.targets.iter().for_each(attempt);
+        }
+    }
+
+    /// Checks a product on each target, with one reference for all those of a precision.
+    pub fn check(&self, make: impl Fn(Precision) -> Option<Product>) {
+        for &precision in Precision::ALL {
+            let is_wanted = self.targets.iter().any(|target| target.precision == precision);
+            let Some(product) = is_wanted.then(|| make(precision)).flatten() else { continue };
+            let reference = product.reference(precision);
+            self.each(|target| {
+                if target.precision == precision {
+                    product.check(target.gemm(), &target.stream, &reference)?;
+                }
+                Ok(())
+            });
+        }
+    }
+
+    pub fn check_all(&self, product: &Product) {
+        self.check(|_| Some(product.clone()));
+    }
+
+    pub fn failures(&self) -> Vec<String> {
+        let limits =
+            self.device.info().emulates.map_or(String::new(), |card| format!(" as {card}"));
+        let describe = |target: &Target| {
+            let failure = target.failure.lock().unwrap().clone()?;
+            Some(format!("{} in {}{limits}: {failure}", target.name(), target.precision))
+        };
+        self.targets.iter().filter_map(describe).collect()
+    }
+
+    #[track_caller]
+    pub fn finish(self) {
+        let failures = self.failures();
+        assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
+    }
+}
+
+fn is_selected(name: &str) -> bool {
+    env::var("FERROTILE_TEST_KERNEL")
+        .map_or(true, |parts| parts.split(',').any(|part| name.contains(part)))
+}
