@@ -143,6 +143,10 @@ pub enum Error {
     /// A matmul kernel cannot be chosen, or the choice cannot be stored.
     #[error(transparent)]
     Gemm(#[from] crate::ops::GemmError),
+
+    /// Training failed, or a checkpoint could not be saved or loaded.
+    #[error(transparent)]
+    Train(#[from] crate::train::TrainError),
 }
 
 impl Error {

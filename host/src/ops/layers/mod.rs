@@ -1,1 +1,22 @@
-//! The layers.
+//! The operators behind [`nn`](crate::nn) and [`optim`](crate::optim), other than the matrix
+//! product and the convolution. Each file has the launch and, beside it, the native `cpu` code.
+
+mod batch;
+mod bias;
+mod cpu;
+mod mask;
+mod operand;
+mod optimize;
+mod pool;
+mod softmax;
+mod step;
+
+pub(crate) use batch::gather_images;
+pub(crate) use bias::bias_gradient;
+pub(crate) use mask::{DropoutMask, Mask};
+pub(crate) use operand::require_shape;
+pub(crate) use optimize::{PendingBias, Update};
+pub(crate) use pool::Pool;
+pub use softmax::CrossEntropy;
+pub(crate) use softmax::{log_softmax, log_softmax_gradient};
+pub(crate) use step::{StepCounter, StepNumber};

@@ -1,0 +1,111 @@
+//! From views to what the layer kernels take.
+
+use ferrotile_device::Global;
+use ferrotile_kernels::gemm::Matrix;
+use ferrotile_kernels::layers::activations::{Activations, Extent};
+use ferrotile_kernels::layers::softmax::Scores;
+
+use crate::{DType, Error, LaunchShape, Result, View, ViewMut, Work};
+
+/// The kernels count rows, pixels and warps in 32 bits.
+const MAX_COUNT: usize = i32::MAX as usize;
+
+/// Refuses an operand, called `what`, whose shape is not `expected`.
+pub(crate) fn require_shape(
+    op: &'static str,
+    what: &str,
+    found: &[usize],
+    expected: &[usize],
+) -> Result<()> {
+    if found == expected {
+        return Ok(());
+    }
+    Err(Error::shape(op, format!("{what} has shape {found:?}, but {expected:?} is needed")))
+}
+
+/// A size as the kernels hold it.
+pub(super) fn count(op: &'static str, size: usize) -> Result<u32> {
+    if size <= MAX_COUNT {
+        return Ok(size as u32);
+    }
+    Err(Error::shape(op, format!("{size} elements are past the limit of {MAX_COUNT}")))
+}
+
+/// A shape as a batch of images; the axes that it lacks have size 1.
+pub(super) fn extent(op: &'static str, shape: &[usize]) -> Result<Extent> {
+    count(op, shape.iter().map(|&size| size.max(1)).product())?;
+    let size = |axis: usize| shape.get(axis).map_or(1, |&size| size as u32);
+    Ok(Extent { images: size(0), channels: size(1), height: size(2), width: size(3) })
+}
+
+/// A thread for each site of a batch that is not empty.
+pub(super) fn site_launch(extent: Extent) -> LaunchShape {
+    LaunchShape::linear(extent.blocks() as u32, ferrotile_kernels::layers::activations::THREADS)
+}
+
+/// Declares the operands of one operator, after checking their types.
+pub(super) struct Operands<'w, 's> {
+    pub work: &'w mut Work<'s>,
+    pub op: &'static str,
+}
+
+impl Operands<'_, '_> {
+    /// An f32 input of any strides.
+    pub fn input<'v>(&mut self, view: View<'v>) -> Result<Declared<'v>> {
+        view.require_dtype(self.op, DType::F32)?;
+        self.work.note_cost(0, 4 * view.len() as u64);
+        self.work.read(&view).map(|_| Declared(view))
+    }
+
+    /// An f32 output of any strides.
+    pub fn output<'v>(&mut self, view: &'v ViewMut<'_>) -> Result<Declared<'v>> {
+        self.work.write(view)?;
+        self.input(view.as_view())
+    }
+
+    /// A dense input of any type.
+    pub fn dense_input<T>(&mut self, view: View<'_>, dtype: DType) -> Result<Global<T>> {
+        view.require_dtype(self.op, dtype)?;
+        if !view.is_dense() {
+            return Err(Error::shape(self.op, format!("{view:?} must be dense")));
+        }
+        self.work.read(&view).map(Global::from_address)
+    }
+
+    /// A dense output of any type.
+    pub fn dense_output<T>(&mut self, view: &ViewMut<'_>, dtype: DType) -> Result<Global<T>> {
+        self.work.write(view)?;
+        self.dense_input(view.as_view(), dtype)
+    }
+}
+
+/// An f32 view that a [`Work`] knows about.
+pub(super) struct Declared<'v>(View<'v>);
+
+impl Declared<'_> {
+    pub fn activations(&self) -> Activations {
+        let mut strides = [0; 4];
+        for (axis, (&size, &stride)) in self.0.shape().iter().zip(self.0.strides()).enumerate() {
+            strides[axis] = if size > 1 { stride as u64 } else { 0 };
+        }
+        let has_quads = self.0.shape().get(1).is_some_and(|channels| channels.is_multiple_of(4))
+            && self.0.address().is_multiple_of(16)
+            && strides[1] == 1
+            && [0, 2, 3].iter().all(|&axis| strides[axis].is_multiple_of(4));
+        let base = Global::from_address(self.0.address());
+        Activations { base, strides, has_quads: has_quads.into() }
+    }
+
+    pub fn scores(&self, op: &'static str) -> Result<Scores> {
+        let (&[rows, cols], &[row_stride, col_stride]) = (self.0.shape(), self.0.strides()) else {
+            return Err(Error::shape(op, format!("{:?} is no matrix", self.0.shape())));
+        };
+        let matrix = Matrix {
+            base: Global::from_address(self.0.address()),
+            row_stride: row_stride as u64,
+            col_stride: col_stride as u64,
+            batch_stride: 0,
+        };
+        Ok(Scores { matrix, rows: count(op, rows)?, cols: count(op, cols)? })
+    }
+}

@@ -1,0 +1,66 @@
+//! An optimiser's state, and its step.
+
+use ferrotile_kernels::layers::optimizer::Formula;
+
+use super::Rule;
+use crate::nn::Network;
+use crate::ops::{StepCounter, Update};
+use crate::{DType, Error, Result, Stream, Tensor, View};
+
+/// Updates the parameters of one [`Network`].
+///
+/// Its learning rate and its count of steps live on the device, so a captured step stays right
+/// however often it is replayed.
+#[derive(Debug)]
+pub struct Optimizer {
+    formula: Formula,
+    rate: Tensor,
+    /// An array like the network's for each of [`Rule::state_names`].
+    pub(crate) state: Vec<Tensor>,
+    pub(crate) steps: StepCounter,
+}
+
+impl Optimizer {
+    /// An optimiser that has taken no step yet.
+    pub fn new(stream: &Stream, network: &Network, rule: Rule, learning_rate: f32) -> Result<Self> {
+        let zeros = |_| Tensor::zeros(stream, network.values.shape(), DType::F32);
+        let mut optimizer = Self {
+            formula: rule.formula()?,
+            rate: Tensor::zeros(stream, &[1], DType::F32)?,
+            state: rule.state_names().iter().map(zeros).collect::<Result<_>>()?,
+            steps: StepCounter::new(stream)?,
+        };
+        optimizer.set_learning_rate(stream, learning_rate)?;
+        Ok(optimizer)
+    }
+
+    /// Changes the learning rate, for graphs that were captured earlier too.
+    pub fn set_learning_rate(&mut self, stream: &Stream, learning_rate: f32) -> Result<()> {
+        if !(learning_rate >= 0.0 && learning_rate.is_finite()) {
+            let problem = format!("the learning rate {learning_rate} is not a number from 0 up");
+            return Err(Error::argument("optimizer", problem));
+        }
+        self.rate.write(stream, &[learning_rate])
+    }
+
+    /// Enqueues an update from the gradients of the network's last backward pass.
+    pub fn step(&mut self, stream: &Stream, network: &mut Network) -> Result<()> {
+        self.update(stream, network, None)?;
+        self.steps.flush(stream)
+    }
+
+    /// An update that leaves its step pending. If the backward pass deferred biases, pass the
+    /// gradient that it started from.
+    pub(crate) fn update(
+        &mut self,
+        stream: &Stream,
+        network: &mut Network,
+        output_gradient: Option<View<'_>>,
+    ) -> Result<()> {
+        let (values, gradients, biases) = network.pending_biases(output_gradient)?;
+        self.steps.tick();
+        let (formula, rate, step) = (self.formula, &self.rate, self.steps.current());
+        let update = Update { formula, rate, step, gradients, biases: &biases };
+        update.run(stream, values, &mut self.state)
+    }
+}

@@ -1,0 +1,103 @@
+//! The formulas that an optimiser can follow.
+
+use std::fmt;
+use std::str::FromStr;
+
+use ferrotile_kernels::layers::optimizer::{Formula, Method};
+
+use crate::{Error, Result};
+
+/// How a gradient changes a parameter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// Stochastic gradient descent.
+    Sgd {
+        /// The share of the velocity that survives a step; 0 for plain descent.
+        momentum: f32,
+    },
+    /// Adam, with bias correction.
+    Adam {
+        /// The decay of the gradient's average.
+        beta1: f32,
+        /// The decay of the squared gradient's average.
+        beta2: f32,
+        /// Added to the denominator.
+        epsilon: f32,
+    },
+    /// Adadelta.
+    Adadelta {
+        /// The decay of both averages.
+        rho: f32,
+        /// Added under both square roots.
+        epsilon: f32,
+    },
+}
+
+impl Rule {
+    /// Descent with a momentum of 0.9.
+    pub const SGD: Self = Self::Sgd { momentum: 0.9 };
+    /// Adam with PyTorch's defaults.
+    pub const ADAM: Self = Self::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8 };
+    /// Adadelta with PyTorch's defaults.
+    pub const ADADELTA: Self = Self::Adadelta { rho: 0.9, epsilon: 1e-6 };
+
+    /// `sgd`, `adam` or `adadelta`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sgd { .. } => "sgd",
+            Self::Adam { .. } => "adam",
+            Self::Adadelta { .. } => "adadelta",
+        }
+    }
+
+    /// A learning rate that suits it: 0.01, 0.001 and 1.
+    pub fn usual_learning_rate(self) -> f32 {
+        match self {
+            Self::Sgd { .. } => 0.01,
+            Self::Adam { .. } => 0.001,
+            Self::Adadelta { .. } => 1.0,
+        }
+    }
+
+    /// What PyTorch calls the state that it keeps for each parameter.
+    pub(crate) fn state_names(self) -> &'static [&'static str] {
+        match self {
+            Self::Sgd { .. } => &["momentum_buffer"],
+            Self::Adam { .. } => &["exp_avg", "exp_avg_sq"],
+            Self::Adadelta { .. } => &["square_avg", "acc_delta"],
+        }
+    }
+
+    pub(super) fn formula(self) -> Result<Formula> {
+        let (method, decay, epsilon) = match self {
+            Self::Sgd { momentum } => (Method::Sgd, [momentum, 0.0], 1.0),
+            Self::Adam { beta1, beta2, epsilon } => (Method::Adam, [beta1, beta2], epsilon),
+            Self::Adadelta { rho, epsilon } => (Method::Adadelta, [rho, rho], epsilon),
+        };
+        let decays = decay.iter().all(|decay| (0.0..1.0).contains(decay));
+        if decays && epsilon > 0.0 && epsilon.is_finite() {
+            return Ok(Formula { method, decay, epsilon });
+        }
+        let problem = format!("{self:?} needs decays from 0 to under 1, and a positive epsilon");
+        Err(Error::argument("optimizer", problem))
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Rule {
+    type Err = Error;
+
+    /// The rule of that [`name`](Self::name), with its usual constants.
+    fn from_str(name: &str) -> Result<Self> {
+        let unknown =
+            || Error::argument("optimizer", format!("`{name}` is not adadelta, sgd or adam"));
+        let rules = [Self::ADADELTA, Self::SGD, Self::ADAM];
+        rules.into_iter().find(|rule| rule.name() == name).ok_or_else(unknown)
+    }
+}

@@ -1,0 +1,184 @@
+//! Using a network on images.
+
+use std::ops::Range;
+
+use super::model::Task;
+use super::resident::{Resident, Staging, pieces};
+use super::{Checkpoint, Options, TrainError};
+use crate::data::Split;
+use crate::nn::{Mode, Network, Sequential};
+use crate::ops::{CrossEntropy, log_softmax};
+use crate::{DType, Device, DeviceKind, Result, Stream, Tensor, View};
+
+/// Inference always takes batches of this size, so that it repeats a trainer's figures exactly.
+const INFERENCE_BATCH: usize = 64;
+/// A staging area holds no more batches than this, and no more bytes unless one batch needs them.
+pub(super) const STAGED_BATCHES: usize = 32;
+const STAGED_BYTES: usize = 8 << 20;
+
+/// How well a network does on labelled images.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// The mean cross-entropy.
+    pub loss: f64,
+    /// The share of right answers, from 0 to 1.
+    pub accuracy: f64,
+}
+
+/// A trained network that takes greyscale images.
+#[derive(Debug)]
+pub struct Classifier {
+    pub(super) stream: Stream,
+    pub(super) network: Network,
+    pub(super) staging: Staging,
+    pub(super) task: Task,
+}
+
+impl Classifier {
+    /// Loads a built-in model. It runs in the precision that it was trained in.
+    pub fn load(device: &Device, checkpoint: &Checkpoint) -> Result<Self> {
+        let (model, task) = checkpoint.identify().ok_or_else(|| {
+            checkpoint.mismatch("its tensors are not those of the linear, mlp or cnn model".into())
+        })?;
+        Self::restore(device, model.layers_for(task)?, task, checkpoint)
+    }
+
+    /// Loads a network of your own, from a checkpoint that a trainer saved.
+    pub fn load_into(device: &Device, layers: Sequential, checkpoint: &Checkpoint) -> Result<Self> {
+        Self::restore(device, layers, checkpoint.record()?.task, checkpoint)
+    }
+
+    fn restore(device: &Device, layers: Sequential, task: Task, from: &Checkpoint) -> Result<Self> {
+        let precision = from.options().unwrap_or(&Options::default()).precision;
+        let options = Options { precision, ..Options::default() };
+        let mut classifier = Self::new(device.stream()?, layers, task, &options)?;
+        from.load_parameters(&classifier.stream, &mut classifier.network)?;
+        Ok(classifier)
+    }
+
+    /// An untrained one. The batch size in `options` must be no more than the data needs.
+    pub(super) fn new(
+        stream: Stream,
+        layers: Sequential,
+        task: Task,
+        options: &Options,
+    ) -> Result<Self> {
+        let input = task.input(options.batch_size.max(INFERENCE_BATCH));
+        let output = layers.shapes(&input)?.pop().unwrap_or_default();
+        if output != [input[0], task.classes] {
+            let problem = format!("it has {task}, and the output for one is {:?}", &output[1..]);
+            return Err(TrainError::DataMismatch(problem).into());
+        }
+        let mut network = layers.build(&stream, &input, options.seed)?;
+        network.set_precision(options.precision);
+        network.set_kernel(options.kernel.as_deref());
+
+        let batches = STAGED_BYTES / (4 * task.area() * options.batch_size);
+        let rows = options.batch_size * batches.clamp(1, STAGED_BATCHES);
+        let staging = Staging::new(&stream, task, rows.max(INFERENCE_BATCH))?;
+        Ok(Self { stream, network, staging, task })
+    }
+
+    /// The rows of the images that it takes.
+    pub fn height(&self) -> usize {
+        self.task.height
+    }
+
+    /// The columns of the images that it takes.
+    pub fn width(&self) -> usize {
+        self.task.width
+    }
+
+    /// How many classes it tells apart.
+    pub fn classes(&self) -> usize {
+        self.task.classes
+    }
+
+    /// The network, to look at its parameters.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Measures the loss and the accuracy.
+    pub fn evaluate(&mut self, split: &Split) -> Result<Evaluation> {
+        let classes = split.labels().iter().max().map_or(0, |&label| usize::from(label) + 1);
+        let found = Task { height: split.height(), width: split.width(), classes };
+        if (found.height, found.width) != (self.height(), self.width()) || classes > self.classes()
+        {
+            let problem = format!("it has {found}, and the network takes {}", self.task);
+            return Err(TrainError::DataMismatch(problem).into());
+        }
+        Resident::require_room(&self.stream, &[split])?;
+        self.evaluate_resident(&Resident::of_split(&self.stream, split)?)
+    }
+
+    /// The probability of each class for each image. `pixels` holds whole images, row by row.
+    pub fn probabilities(&mut self, pixels: &[u8]) -> Result<Vec<f32>> {
+        if !pixels.len().is_multiple_of(self.task.area()) {
+            let problem = format!("{} pixels are no whole number of {}", pixels.len(), self.task);
+            return Err(TrainError::DataMismatch(problem).into());
+        }
+        let count = pixels.len() / self.task.area();
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let images = Resident::new(&self.stream, pixels, &vec![0; count])?;
+        let mut logarithms = Tensor::zeros(&self.stream, &[count, self.classes()], DType::F32)?;
+        self.infer(&images, &mut |stream, rows, logits, _| {
+            log_softmax(stream, logits, logarithms.view_mut().slice(0, rows)?)
+        })?;
+        Ok(logarithms.to_vec(&self.stream)?.into_iter().map(f32::exp).collect())
+    }
+
+    pub(super) fn evaluate_resident(&mut self, images: &Resident) -> Result<Evaluation> {
+        let mut losses = Tensor::zeros(&self.stream, &[images.len()], DType::F32)?;
+        let mut correct = Tensor::zeros(&self.stream, &[1], DType::U32)?;
+        self.infer(images, &mut |stream, rows, logits, labels| {
+            let loss = CrossEntropy::new().count_correct(correct.view_mut());
+            loss.run(stream, logits, labels, losses.view_mut().slice(0, rows)?)
+        })?;
+        let accuracy = f64::from(correct.to_vec::<u32>(&self.stream)?[0]) / images.len() as f64;
+        Ok(Evaluation { loss: mean(&losses.to_vec(&self.stream)?), accuracy })
+    }
+
+    /// Gives `consume` the positions, logits and labels of each batch.
+    fn infer(&mut self, images: &Resident, consume: &mut Consumer<'_>) -> Result<()> {
+        let Self { stream, network, staging, .. } = self;
+        let staged_rows = staging.capacity() / INFERENCE_BATCH * INFERENCE_BATCH;
+        near_the_work(stream, &mut || {
+            for staged in pieces(0..images.len(), staged_rows) {
+                staging.fill(stream, images, None, staged.clone())?;
+                for rows in pieces(0..staged.len(), INFERENCE_BATCH) {
+                    let (batch, labels) = staging.batch(rows.clone())?;
+                    let logits = network.forward(stream, batch, Mode::Inference)?;
+                    consume(
+                        stream,
+                        staged.start + rows.start..staged.start + rows.end,
+                        logits,
+                        labels,
+                    )?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+type Consumer<'a> = dyn FnMut(&Stream, Range<usize>, View<'_>, View<'_>) -> Result<()> + Send + 'a;
+
+/// Runs many operators. On `cpu` it does so from one of the pool's own threads, which can share
+/// each out without first going to sleep.
+pub(super) fn near_the_work(
+    stream: &Stream,
+    operators: &mut (dyn FnMut() -> Result<()> + Send),
+) -> Result<()> {
+    match stream.device().kind() {
+        DeviceKind::Cpu => rayon::scope(|_| operators()),
+        _ => operators(),
+    }
+}
+
+pub(super) fn mean(values: &[f32]) -> f64 {
+    values.iter().copied().map(f64::from).sum::<f64>() / values.len() as f64
+}

@@ -1,0 +1,130 @@
+//! The three built-in networks.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::data::Dataset;
+use crate::nn::{Dropout, Flatten, Linear, MaxPool2d, Relu, Sequential};
+use crate::{Error, Result};
+
+/// The channels that reach the `cnn`'s pool.
+const POOLED_CHANNELS: usize = 64;
+/// The pixels that its two convolutions trim from each axis.
+const TRIMMED: usize = 4;
+
+/// A built-in network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Model {
+    /// One linear layer.
+    Linear,
+    /// One hidden layer of 512 units.
+    Mlp,
+    /// The classic MNIST network: two convolutions, a pool and two linear layers, with dropout.
+    Cnn,
+}
+
+/// What a classifier takes and gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(super) struct Task {
+    pub height: usize,
+    pub width: usize,
+    pub classes: usize,
+}
+
+impl Task {
+    pub fn of(data: &Dataset) -> Self {
+        Self { height: data.height(), width: data.width(), classes: data.classes() }
+    }
+
+    pub fn area(self) -> usize {
+        self.height * self.width
+    }
+
+    pub fn input(self, rows: usize) -> [usize; 4] {
+        [rows, 1, self.height, self.width]
+    }
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}×{} images in {} classes", self.height, self.width, self.classes)
+    }
+}
+
+impl Model {
+    /// Every model, smallest first.
+    pub const ALL: &[Self] = &[Self::Linear, Self::Mlp, Self::Cnn];
+
+    /// `linear`, `mlp` or `cnn`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Linear => "linear",
+            Self::Mlp => "mlp",
+            Self::Cnn => "cnn",
+        }
+    }
+
+    /// Its layers, sized for the images and classes of `data`. The `cnn` needs 6×6 pixels or more.
+    pub fn layers(self, data: &Dataset) -> Result<Sequential> {
+        self.layers_for(Task::of(data))
+    }
+
+    pub(super) fn layers_for(self, task: Task) -> Result<Sequential> {
+        let (flat, classes) = (Sequential::new().then(Flatten), task.classes);
+        let mut layers = match self {
+            Self::Linear => flat.then(Linear::new(task.area(), classes)),
+            Self::Mlp => {
+                flat.then(Linear::new(task.area(), 512)).then(Relu).then(Linear::new(512, classes))
+            }
+            Self::Cnn => {
+                let pooled = |side: usize| side.saturating_sub(TRIMMED) / 2;
+                let features = POOLED_CHANNELS * pooled(task.height) * pooled(task.width);
+                Sequential::new()
+                    .then(Relu)
+                    .then(Relu)
+                    .then(MaxPool2d::new([2, 2]))
+                    .then(Dropout::channels(0.25))
+                    .then(Flatten)
+                    .then(Linear::new(features, 128))
+                    .then(Relu)
+                    .then(Dropout::new(0.5))
+                    .then(Linear::new(128, classes))
+            }
+        };
+        layers.shapes(&task.input(1))?;
+        layers.model = Some(self.name());
+        Ok(layers)
+    }
+
+    /// The task on square images that would give this model weights of the shapes that
+    /// `matrix` reports, judging by its first and last linear layers.
+    pub(super) fn task_of(self, matrix: impl Fn(&str) -> Option<[usize; 2]>) -> Option<Task> {
+        let (first, last) = match self {
+            Self::Linear => ("1.weight", "1.weight"),
+            Self::Mlp => ("1.weight", "3.weight"),
+            Self::Cnn => ("7.weight", "10.weight"),
+        };
+        let ([_, features], [classes, _]) = (matrix(first)?, matrix(last)?);
+        let side = match self {
+            Self::Cnn => 2 * (features / POOLED_CHANNELS).isqrt() + TRIMMED,
+            _ => features.isqrt(),
+        };
+        Some(Task { height: side, width: side, classes })
+    }
+}
+
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Model {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let unknown = || Error::argument("model", format!("`{name}` is not linear, mlp or cnn"));
+        Self::ALL.iter().copied().find(|model| model.name() == name).ok_or_else(unknown)
+    }
+}
