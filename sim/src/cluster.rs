@@ -43,6 +43,8 @@ pub(crate) struct Thread {
     pub cluster_round: Option<u32>,
     /// Atomics since it last gave way, and how many of the latest changed nothing.
     pub atomics: (u32, u32),
+    /// Whether it knows that the previous launch has ended.
+    pub follows_previous_launch: bool,
 }
 
 pub(crate) struct Warp {
@@ -95,6 +97,8 @@ pub(crate) struct Cluster {
     pub ready_warps: Vec<usize>,
     pub barrier: ClusterBarrier,
     pub deliveries: Vec<Delivery>,
+    /// Where threads have waited for the previous launch.
+    pub launch_waits: Vec<Stamp>,
     pub spinners: Vec<usize>,
     /// The machine's count of changes when the spinners last looked.
     pub spinners_looked_at: u64,
@@ -123,6 +127,7 @@ impl Cluster {
                 products: WgmmaGroups::default(),
                 cluster_round: None,
                 atomics: (0, 0),
+                follows_previous_launch: !launch.defers_wait,
             }
         };
         let warp = |number: usize| {

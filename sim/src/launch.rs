@@ -18,12 +18,24 @@ pub struct Launch {
     pub seed: u64,
     /// The most blocks that are resident at once. Waiting for a block beyond them is a deadlock.
     pub resident_blocks: u32,
+    /// Whether the kernel may start before the previous launch ends, and so must call
+    /// [`isa::wait_for_previous`](crate::isa::wait_for_previous) before it touches global memory.
+    pub defers_wait: bool,
 }
 
 impl Launch {
     /// A launch with no clusters and no shared memory, seed 0 and up to 8 resident blocks.
     pub fn new(name: &'static str, grid: [u32; 3], block: [u32; 3]) -> Self {
-        Self { name, grid, block, cluster: 1, shared_bytes: 0, seed: 0, resident_blocks: 8 }
+        Self {
+            name,
+            grid,
+            block,
+            cluster: 1,
+            shared_bytes: 0,
+            seed: 0,
+            resident_blocks: 8,
+            defers_wait: false,
+        }
     }
 
     pub(crate) fn block_threads(&self) -> usize {

@@ -356,6 +356,24 @@ fn panic_in_a_kernel() {
 }
 
 #[test]
+fn dependent_launch_reads_before_its_wait() {
+    let mut rig = Rig::new(1, 96, 0);
+    rig.launch.defers_wait = true;
+    let data = rig.zeros(1);
+    expect(rig, MissingWait, "previous launch", || {
+        if me() == 0 {
+            ferrotile_sim::isa::wait_for_previous();
+        }
+        if me() < 64 {
+            thread::sync_group(1, 64);
+            data.load();
+        } else {
+            data.load(); // at fault
+        }
+    });
+}
+
+#[test]
 fn null_pointer() {
     expect(Rig::new(1, 1, 0), OutOfBounds, "in no allocation", || {
         Global::<u32>::NULL.load(); // at fault

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ferrotile::DeviceKind;
 use ferrotile_sim::mutation::{self, SyncPoint};
 
-use crate::suite::Suite;
+use crate::suite::{Suite, is_selected};
 use crate::{cases, random};
 
 /// Whether one target passes a part of the suite.
@@ -17,22 +17,35 @@ fn passes(target: usize) -> bool {
     suite.failures().is_empty()
 }
 
-/// The synchronisations in the kernels with these names that none of them misses.
-fn survivors(prefix: &str) -> Vec<SyncPoint> {
-    let mut is_missed = BTreeMap::new();
+/// The synchronisations of a kernel whose removal the suite misses in every precision.
+fn survivors(name: &str) -> Vec<SyncPoint> {
+    let mut is_needed = BTreeMap::new();
     for (index, target) in Suite::open(DeviceKind::Sim).targets.iter().enumerate() {
-        if target.name().starts_with(prefix) {
+        if target.name() == name {
             for point in mutation::survey(|| assert!(passes(index))) {
-                let missed = is_missed.entry(point).or_insert(false);
-                *missed = *missed || !mutation::without(point, || passes(index));
+                let needed = is_needed.entry(point).or_insert(false);
+                *needed = *needed || !mutation::without(point, || passes(index));
             }
         }
     }
-    is_missed.iter().for_each(|(point, missed)| println!("missed: {missed:5} {point}"));
-    is_missed.into_iter().filter(|(_, missed)| !missed).map(|(point, _)| point).collect()
+    assert_eq!(is_needed.is_empty(), !is_selected(name), "{name} must have barriers");
+    for (point, &needed) in &is_needed {
+        println!("{point}: {}", if needed { "needed" } else { "SURVIVED" });
+    }
+    is_needed.into_iter().filter(|(_, needed)| !needed).map(|(point, _)| point).collect()
 }
 
 #[test]
 fn the_pipelined_rung_needs_every_barrier() {
-    assert_eq!(survivors("pipelined-64"), []);
+    assert_eq!(survivors("pipelined-64x128x16"), []);
+}
+
+#[test]
+fn the_wgmma_rung_needs_every_barrier() {
+    assert_eq!(survivors("wgmma-128x128"), []);
+}
+
+#[test]
+fn the_persistent_kernel_needs_every_barrier() {
+    assert_eq!(survivors("hopper-64x128"), []);
 }

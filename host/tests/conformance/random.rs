@@ -132,8 +132,12 @@ impl Random {
 /// Checks random products, half of them exact.
 pub fn search(suite: &Suite, cases: std::ops::Range<usize>) {
     let most = suite.size(272, 520);
+    // A kernel for tiny products would take a second on each large one.
+    let threads = suite.size(100_000, usize::MAX);
     for case in cases {
-        suite.check(|precision| Some(Random::new(case).product(precision, most, case % 2 == 0)));
+        suite.check_within(threads, |precision| {
+            Some(Random::new(case).product(precision, most, case % 2 == 0))
+        });
     }
 }
 

@@ -1,10 +1,10 @@
 //! What is tested: a device, and every way of multiplying on it.
 
 use std::env;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use ferrotile::ops::{Gemm, MatmulKernel, Precision};
-use ferrotile::{Card, Device, DeviceKind, DeviceOptions, Stream};
+use ferrotile::{Card, Device, DeviceKind, DeviceOptions, LaunchShape, Stream};
 
 use rayon::prelude::*;
 
@@ -29,6 +29,16 @@ pub struct Target {
 impl Target {
     pub fn name(&self) -> &'static str {
         self.kernel.map_or("default", |kernel| kernel.name())
+    }
+
+    fn threads_for(&self, product: &Product) -> usize {
+        self.kernel.map_or(0, |kernel| {
+            let ([batch, m, n], [tile_m, tile_n, _]) = (product.c.shape, kernel.tile());
+            batch
+                * m.div_ceil(tile_m as usize)
+                * n.div_ceil(tile_n as usize)
+                * kernel.info().threads as usize
+        })
     }
 
     pub fn gemm<'a>(&self) -> Gemm<'a> {
@@ -58,6 +68,16 @@ impl Suite {
         let device = options.open(&format!("{kind:?}").to_lowercase()).unwrap();
         let mut kernels = MatmulKernel::all();
         kernels.retain(|kernel| device.info().can_run(kernel.info()).is_ok());
+        if kind == DeviceKind::Cuda {
+            // The driver compiles a kernel on first use. Left to the tests, all would start on the same one.
+            static COMPILED: Once = Once::new();
+            COMPILED.call_once(|| {
+                kernels.par_iter().filter(|kernel| is_selected(kernel.name())).for_each(|kernel| {
+                    let _ = device
+                        .resources(kernel.info(), LaunchShape::linear(1, kernel.info().threads));
+                });
+            });
+        }
         let by_default = Precision::ALL.iter().map(|&precision| (precision, None));
         let ways =
             by_default.chain(kernels.into_iter().map(|kernel| (kernel.precision(), Some(kernel))));
@@ -107,12 +127,17 @@ impl Suite {
 
     /// Checks a product on each target, with one reference for all those of a precision.
     pub fn check(&self, make: impl Fn(Precision) -> Option<Product>) {
+        self.check_within(usize::MAX, make);
+    }
+
+    /// Like [`Self::check`], but passes over kernels that would start more than `threads` threads.
+    pub fn check_within(&self, threads: usize, make: impl Fn(Precision) -> Option<Product>) {
         for &precision in Precision::ALL {
             let is_wanted = self.targets.iter().any(|target| target.precision == precision);
             let Some(product) = is_wanted.then(|| make(precision)).flatten() else { continue };
             let reference = product.reference(precision);
             self.each(|target| {
-                if target.precision == precision {
+                if target.precision == precision && target.threads_for(&product) <= threads {
                     product.check(target.gemm(), &target.stream, &reference)?;
                 }
                 Ok(())
@@ -141,7 +166,7 @@ impl Suite {
     }
 }
 
-fn is_selected(name: &str) -> bool {
+pub fn is_selected(name: &str) -> bool {
     env::var("FERROTILE_TEST_KERNEL")
         .map_or(true, |parts| parts.split(',').any(|part| name.contains(part)))
 }

@@ -105,6 +105,9 @@ impl Machine {
         bytes: usize,
         use_bytes: impl FnOnce(&mut [u8]) -> T,
     ) -> Check<T> {
+        if !self.cluster.threads[actor.thread].follows_previous_launch {
+            self.require_previous_launch(actor.thread)?;
+        }
         let Some((allocation, range)) = self.memory.locate(address, bytes) else {
             let (what, place) = (kind.noun(), self.memory.describe(address));
             return Err(problem(

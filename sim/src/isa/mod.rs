@@ -6,6 +6,7 @@
 mod atomic;
 mod barrier;
 mod copy_async;
+mod grid;
 mod math;
 mod mbarrier;
 mod memory;
@@ -18,6 +19,7 @@ mod wgmma;
 pub use atomic::*;
 pub use barrier::*;
 pub use copy_async::*;
+pub use grid::*;
 pub use math::*;
 pub use mbarrier::*;
 pub use memory::*;
