@@ -11,7 +11,7 @@ use crate::error::{At, Error};
 use crate::module::{Arch, Module};
 use crate::{sources, split};
 
-const RUSTFLAGS: [&str; 5] = [
+const RUSTFLAGS: [&str; 6] = [
     "-Ctarget-feature=+ptx80",
     // A panic becomes a trap, with no message to format and no handler to write.
     "-Zunstable-options",
@@ -20,6 +20,8 @@ const RUSTFLAGS: [&str; 5] = [
     "-Zmir-enable-passes=-JumpThreading",
     // An array stays in registers only if every loop over it is unrolled.
     "-Cllvm-args=-unroll-threshold=20000",
+    // A call that remains would pass the kernel's arguments through local memory.
+    "-Cllvm-args=-inline-threshold=1000000",
 ];
 
 /// With fat LTO, a static library is one PTX file, and needs no linker.
