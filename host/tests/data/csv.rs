@@ -1,0 +1,131 @@
+//! CSV as scripts and spreadsheets save it.
+
+use tempfile::TempDir;
+
+use crate::{assert_loads, assert_refused, gzip, gzip_bomb, put, split};
+
+/// The plainest CSV of `count` images.
+pub fn plain(count: usize) -> String {
+    let split = split(count);
+    let row = |(index, label): (usize, &u8)| {
+        let pixels: String = split.image(index).unwrap().iter().map(|p| format!(",{p}")).collect();
+        format!("{label}{pixels}\n")
+    };
+    split.labels().iter().enumerate().map(row).collect()
+}
+
+fn pixel_names(prefix: &str) -> String {
+    (1..=784).map(|index| format!("{prefix}{index}")).collect::<Vec<_>>().join(",")
+}
+
+fn headed(text: &str) -> String {
+    format!("label,{}\n{text}", pixel_names("pixel"))
+}
+
+fn each_line(text: &str, change: impl Fn(usize, &str) -> String) -> String {
+    text.lines().enumerate().map(|(index, line)| change(index, line) + "\n").collect()
+}
+
+fn each_cell(text: &str, separator: &str, change: impl Fn(&str) -> String) -> String {
+    each_line(text, |_, line| line.split(',').map(&change).collect::<Vec<_>>().join(separator))
+}
+
+fn folder_of(save: &dyn Fn(&str) -> Vec<u8>) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    put(folder.path(), "mnist_train.csv", &save(&plain(12)));
+    put(folder.path(), "mnist_test.csv", &save(&plain(5)));
+    folder
+}
+
+#[test]
+fn every_dialect_gives_the_same_images() {
+    let dialects: [fn(&str) -> String; 24] = [
+        |text| text.to_owned(),
+        |text| text.trim_end().to_owned(),
+        headed,
+        |text| format!("\u{feff}{text}"),
+        |text| format!("\u{feff}{}", headed(text)),
+        |text| headed(text).replace('\n', "\r\n"),
+        |text| text.replace('\n', "\r"),
+        |text| headed(text).replace(',', ";"),
+        |text| text.replace(',', "\t"),
+        |text| text.replace(',', "  "),
+        |text| format!("sep=;\n{}", text.replace(',', ";")),
+        |text| format!("MNIST, saved 2024\n\n{}", headed(text)),
+        |text| format!("MNIST{}\n{text}", ",".repeat(784)),
+        |text| each_line(text, |_, line| format!("{line}\n\n{}", ",".repeat(784))),
+        |text| each_line(&headed(text), |_, line| format!(",{line},,")),
+        |text| each_cell(&headed(text), ",", |cell| format!("\"{cell}\"")),
+        |text| each_cell(text, ", ", |cell| format!("\"{cell}\" ")),
+        |text| each_cell(text, ";", |cell| format!("{cell},00")),
+        |text| each_cell(text, " ", |cell| format!("{:.18e}", cell.parse::<f64>().unwrap())),
+        |text| format!("0,{}\n{text}", pixel_names("")),
+        |text| format!("label,{}\n{text}", pixel_names("")),
+        |text| text.replacen('\n', &format!("\n{}", headed("")), 1).replacen("", &headed(""), 1),
+        |text| {
+            each_line(&headed(text), |i, line| match i {
+                0 => format!(",{line}"),
+                _ => format!("{},{line}", i + 1000),
+            })
+        },
+        |text| {
+            each_line(&headed(text), |_, line| {
+                let (label, pixels) = line.split_once(',').unwrap();
+                format!("{pixels},{label}")
+            })
+        },
+    ];
+    for (index, dialect) in dialects.into_iter().enumerate() {
+        println!("dialect {index}");
+        assert_loads(folder_of(&|text| dialect(text).into_bytes()).path());
+    }
+}
+
+#[test]
+fn gzip_and_unicode_text_load() {
+    let units = |text: &str| {
+        format!("\u{feff}{}", text.replace(',', "\t")).encode_utf16().collect::<Vec<_>>()
+    };
+    assert_loads(folder_of(&|text| gzip(text.as_bytes())).path());
+    assert_loads(
+        folder_of(&|text| units(text).into_iter().flat_map(u16::to_le_bytes).collect()).path(),
+    );
+    assert_loads(
+        folder_of(&|text| units(text).into_iter().flat_map(u16::to_be_bytes).collect()).path(),
+    );
+}
+
+#[test]
+fn a_bad_row_is_reported_and_never_skipped() {
+    let refused = |change: &dyn Fn(&str) -> String, words: &[&str]| {
+        assert_refused(
+            folder_of(&|text| change(text).into_bytes()).path(),
+            &[words, &["mnist_train.csv"]].concat(),
+        );
+    };
+    refused(&|text| text.replacen("0,", "O,", 1), &["line 1:", "column 1", "\"O\""]);
+    refused(&|text| text.replacen("\n2,", "\n-2,", 1), &["line 3:", "label"]);
+    refused(
+        &|text| text.replacen("\n2,", "\n\n\n200,", 1).replace('\n', "\r\n"),
+        &["line 5:", "0 to 127"],
+    );
+    refused(&|text| text.replacen("\n2,12,", "\n2,256,", 1), &["line 3:", "0 to 255"]);
+    refused(&|text| text.replacen("\n2,12,", "\n2,0.5,", 1), &["line 3:", "whole number"]);
+    refused(&|text| text.replacen("\n2,12,", "\n2,,", 1), &["line 3:", "column 2"]);
+    refused(&|text| text.replacen("\n2,12,", "\n2,", 1), &["line 3:", "784 values", "785"]);
+    refused(&|text| text[..text.len() - 100].to_owned(), &["cut off", "line 12"]);
+    refused(
+        &|text| each_line(text, |_, line| line.split_once(',').unwrap().1.into()),
+        &["label is missing"],
+    );
+    refused(&|_| headed(""), &["no row"]);
+    refused(&|_| "<html>".to_owned(), &["HTML"]);
+}
+
+#[test]
+fn endless_rows_are_refused() {
+    for filler in [b',', b'\n', b'7'] {
+        let bomb = gzip_bomb(plain(2).as_bytes(), filler);
+        assert_refused(folder_of(&|_| bomb.clone()).path(), &["too large"]);
+    }
+}
