@@ -1,0 +1,82 @@
+//! Random operands that cost next to nothing to set up.
+
+use std::sync::LazyLock;
+
+use ferrotile::{DType, Element, Result, Stream, Tensor, View, bf16, f16};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
+
+/// The values repeat after this many. It is prime, so no two rows of a matrix line up.
+const PERIOD: usize = 2_097_143;
+
+static NORMAL: LazyLock<Vec<f32>> = LazyLock::new(|| {
+    let mut values = vec![0.0; PERIOD];
+    values.par_chunks_mut(1 << 15).enumerate().for_each(|(seed, chunk)| {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
+        for value in chunk {
+            // The Box-Muller transform.
+            let radius = (-2.0 * (1.0 - rng.random::<f32>()).ln()).sqrt();
+            *value = radius * (std::f32::consts::TAU * rng.random::<f32>()).cos();
+        }
+    });
+    values
+});
+
+/// N(0,1) values on a device, from which operands are cut, and which the host knows too.
+pub(crate) struct Pool {
+    tensor: Tensor,
+    /// One period, rounded as the device has it.
+    period: Vec<f32>,
+}
+
+impl Pool {
+    /// At least `len` values of a floating-point type.
+    pub(crate) fn new(stream: &Stream, dtype: DType, len: usize) -> Result<Self> {
+        let values = &NORMAL[..len.min(PERIOD)];
+        match dtype {
+            DType::BF16 => Self::fill(stream, values, len, bf16::from_f32, bf16::to_f32),
+            DType::F16 => Self::fill(stream, values, len, f16::from_f32, f16::to_f32),
+            _ => Self::fill(stream, values, len, |value| value, |value| value),
+        }
+    }
+
+    fn fill<T: Element>(
+        stream: &Stream,
+        values: &[f32],
+        len: usize,
+        narrow: fn(f32) -> T,
+        widen: fn(T) -> f32,
+    ) -> Result<Self> {
+        let rounded: Vec<_> = values.iter().copied().map(narrow).collect();
+        let once = Tensor::from_slice(stream, &[rounded.len()], &rounded)?;
+        let shape = [len.div_ceil(rounded.len()), rounded.len()];
+        let mut tensor = Tensor::zeros(stream, &shape, once.dtype())?;
+        tensor.view_mut().copy_from(stream, once.view().broadcast_to(&shape)?)?;
+        Ok(Self { tensor, period: rounded.into_iter().map(widen).collect() })
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.tensor.dtype()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.tensor.len()
+    }
+
+    /// A dense tensor that starts `offset` values in.
+    pub(crate) fn view(&self, offset: usize, shape: &[usize]) -> Result<View<'_>> {
+        let len = shape.iter().product();
+        self.tensor.view().strided(offset, &[len], &[1])?.reshape(shape)
+    }
+
+    /// `count` values from `offset` on, `stride` apart.
+    pub(crate) fn line(&self, offset: usize, stride: usize, count: usize) -> Vec<f64> {
+        (0..count).map(|i| self.period[(offset + i * stride) % self.period.len()].into()).collect()
+    }
+}
+
+/// `len` N(0,1) values in host memory, from the `offset`th on.
+pub(crate) fn normal_values(offset: usize, len: usize) -> Vec<f32> {
+    NORMAL.iter().cycle().skip(offset % PERIOD).take(len).copied().collect()
+}

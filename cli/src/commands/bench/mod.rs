@@ -1,0 +1,71 @@
+//! `ferrotile bench`.
+
+pub mod candidates;
+mod copies;
+mod gemm;
+mod tiles;
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use ferrotile::{DeviceKind, Stream};
+use ferrotile_bench::{Bench, Effort};
+
+use super::{Context, describe};
+use crate::console::{check_outputs, notice};
+use crate::failure::{Failure, Result};
+use crate::options::{self, Products};
+
+/// Measure kernels, products and operators
+#[derive(Subcommand)]
+pub enum Benchmark {
+    Tiles(tiles::Tiles),
+    Gemm(gemm::Gemm),
+}
+
+impl Benchmark {
+    pub fn run(self, context: &Context) -> Result {
+        match self {
+            Self::Tiles(tiles) => tiles.run(context),
+            Self::Gemm(gemm) => gemm.run(context),
+        }
+    }
+}
+
+/// The options of every benchmark.
+#[derive(Args)]
+struct Common {
+    #[command(flatten)]
+    products: Products,
+    /// Take three short samples rather than seven
+    #[arg(long)]
+    quick: bool,
+    /// Draw the results
+    #[arg(long, value_name = "FILE.svg", value_parser = options::svg_path)]
+    plot: Option<PathBuf>,
+}
+
+impl Common {
+    /// A bench that has said what it measures; with `rival`, against cuBLAS if that is there.
+    fn bench<'s>(&self, stream: &'s Stream, rival: bool) -> Result<Bench<'s>> {
+        check_outputs(&[self.plot.as_deref()])?;
+        let mut bench = Bench::new(stream, if self.quick { Effort::Quick } else { Effort::Full });
+        let mut title = format!("measuring on {}", describe(stream.device()));
+        if rival && stream.device().kind() == DeviceKind::Cuda {
+            match bench.load_cublas() {
+                Ok(version) => title += &format!(", against cuBLAS {version}"),
+                Err(error) => notice(format_args!("note: no comparison with {error}")),
+            }
+        }
+        notice(title);
+        Ok(bench)
+    }
+}
+
+/// Fails if any measurement did; each has been reported already.
+fn fail_if_any(failures: usize) -> Result {
+    match failures {
+        0 => Ok(()),
+        _ => Err(Failure::Failed(format!("{failures} of the measurements failed"))),
+    }
+}

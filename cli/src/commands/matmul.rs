@@ -1,0 +1,157 @@
+//! `ferrotile matmul`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use ferrotile::data::FileProblem;
+use ferrotile::ops::Gemm;
+use ferrotile::{DType, Precision, Tensor, View};
+use serde_json::json;
+
+use super::{Context, check_kernel, describe};
+use crate::console::{check_outputs, notice, write_file};
+use crate::failure::{Failure, Result};
+use crate::npy::{self, Array, MAX_ELEMENTS};
+use crate::options;
+use crate::table::sizes;
+
+/// Multiply two matrices in .npy files
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ferrotile matmul a.npy b.npy -o c.npy
+  ferrotile matmul a.npy b.npy -o c.npy --precision bf16
+  ferrotile matmul a.npy b.npy -o c.npy --device sim --kernel shared-16")]
+pub struct Matmul {
+    /// The left matrix, M by K; a vector or a stack of matrices works as in NumPy
+    #[arg(value_name = "A.npy")]
+    a: PathBuf,
+    /// The right matrix, K by N
+    #[arg(value_name = "B.npy")]
+    b: PathBuf,
+    /// Where to write the product, in f32
+    #[arg(short, long, value_name = "C.npy")]
+    output: PathBuf,
+    /// The arithmetic
+    #[arg(long, value_name = "P", default_value = "f32", value_parser = options::precision())]
+    precision: Precision,
+    /// The kernel to use; `ferrotile info` lists them
+    #[arg(long, value_name = "NAME")]
+    kernel: Option<String>,
+}
+
+impl Matmul {
+    pub fn run(self, context: &Context) -> Result {
+        check_kernel(self.kernel.as_deref(), self.precision)?;
+        let stream = context.open_device()?.stream()?;
+        check_outputs(&[Some(&self.output)])?;
+        let (a, b) = (read(&self.a)?, read(&self.b)?);
+        let (stacked, shape) = product_shape(&a.shape, &b.shape).map_err(|reason| {
+            Failure::Failed(format!(
+                "cannot multiply {} ({}) by {} ({}): {reason}",
+                self.a.display(),
+                sizes(&a.shape),
+                self.b.display(),
+                sizes(&b.shape)
+            ))
+        })?;
+
+        let upload =
+            |array: &Array| Tensor::from_slice(&stream, &[array.values.len()], &array.values);
+        let (a_values, b_values) = (upload(&a)?, upload(&b)?);
+        let (a_view, b_view) = (matrices(&a, &a_values)?, matrices(&b, &b_values)?);
+        let b_view = if b.shape.len() == 1 { b_view.t() } else { b_view };
+        let mut c = Tensor::zeros(&stream, &stacked, DType::F32)?;
+        let gemm = Gemm::new().precision(self.precision);
+        let gemm = self.kernel.as_ref().map_or(gemm, |name| gemm.kernel(name));
+        let plan = gemm.chosen_plan(&stream, a_view, b_view, c.view())?;
+        gemm.run(&stream, a_view, b_view, c.view_mut())?;
+        let counters = stream.take_counters();
+        let values = c.to_vec::<f32>(&stream)?;
+
+        let finite = |values: &[f32]| values.iter().all(|value| value.is_finite());
+        if !finite(&values) && finite(&a.values) && finite(&b.values) {
+            notice(format_args!("warning: some values overflow {}", self.precision));
+        }
+        let bytes: Vec<_> = values.into_iter().map(f32::to_le_bytes).collect();
+        write_file(&self.output, &[&npy::header(&shape), bytes.as_flattened()])?;
+
+        let (output, device) = (self.output.display(), stream.device());
+        let record = json!({
+            "output": output.to_string(),
+            "shape": shape,
+            "precision": self.precision.name(),
+            "device": device.to_string(),
+            "kernel": plan.map(|plan| plan.kernel().name()),
+            "plan": plan.map(|plan| plan.to_string()),
+            "counts": counters.map(|counters| json!({
+                "flops": counters.flops,
+                "read_bytes": counters.global_read_bytes,
+                "write_bytes": counters.global_write_bytes,
+                "transactions": counters.global_transactions,
+                "bank_conflicts": counters.bank_conflicts,
+            })),
+        });
+        let size = if shape.is_empty() { "one value".to_owned() } else { sizes(&shape) };
+        let with = plan.map_or(String::new(), |plan| format!(" with {plan}"));
+        let text =
+            format!("wrote {output}: {size}, in {} on {}{with}", self.precision, describe(device));
+        context.console.result(&record, text)?;
+        counters.map_or(Ok(()), |counters| {
+            context.console.text(format_args!(
+                "counted {} FLOPs, {} bytes read, {} bytes written, {} transactions, {} bank conflicts",
+                counters.flops, counters.global_read_bytes, counters.global_write_bytes,
+                counters.global_transactions, counters.bank_conflicts
+            ))
+        })
+    }
+}
+
+fn read(path: &Path) -> Result<Array> {
+    let array = File::open(path).map_err(FileProblem::Io).and_then(|mut file| npy::read(&mut file));
+    let array = array.map_err(|problem| Failure::file(path, problem))?;
+    if !(1..=3).contains(&array.shape.len()) {
+        let axes = array.shape.len();
+        return Err(Failure::file(path, format!("it has {axes} axes, but matmul takes 1, 2 or 3")));
+    }
+    if let Some(original) = &array.converted_from {
+        notice(format_args!("note: {}: converted from {original} to float32", path.display()));
+    }
+    Ok(array)
+}
+
+/// The array as a matrix or a stack of them; a vector becomes a row.
+fn matrices<'a>(array: &Array, values: &'a Tensor) -> ferrotile::Result<View<'a>> {
+    match array.shape[..] {
+        [len] => values.view().reshape(&[1, len]),
+        _ if array.fortran_order => {
+            let axes: Vec<_> = (0..array.shape.len()).rev().collect();
+            let reversed: Vec<_> = axes.iter().map(|&axis| array.shape[axis]).collect();
+            values.view().reshape(&reversed)?.permute(&axes)
+        }
+        _ => values.view().reshape(&array.shape),
+    }
+}
+
+/// The product's shape with all three axes, and with only those that NumPy would give it.
+fn product_shape(a: &[usize], b: &[usize]) -> Result<([usize; 3], Vec<usize>), String> {
+    let stack = |shape: &[usize]| (shape.len() == 3).then(|| shape[0]);
+    let (m, k) = (a.iter().rev().nth(1).copied(), a[a.len() - 1]);
+    let (rows, n) = if let [.., rows, n] = *b { (rows, Some(n)) } else { (b[0], None) };
+    if k != rows {
+        return Err(format!("A has {k} columns, but B has {rows} rows"));
+    }
+    let count = match (stack(a), stack(b)) {
+        (Some(x), Some(y)) if x != y && x != 1 && y != 1 => {
+            return Err(format!("the stacks hold {x} and {y} matrices"));
+        }
+        (Some(1), Some(count)) => Some(count),
+        (x, y) => x.or(y),
+    };
+    let stacked = [count, m, n].map(|side| side.unwrap_or(1));
+    if stacked.iter().fold(1_u64, |all, &side| all.saturating_mul(side as u64)) > MAX_ELEMENTS {
+        return Err(format!("the product is past the limit of {MAX_ELEMENTS} elements"));
+    }
+    Ok((stacked, [count, m, n].into_iter().flatten().collect()))
+}
