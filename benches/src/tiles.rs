@@ -168,7 +168,7 @@ fn whole_tiles(kernel: MatmulKernel, layout: Layout) -> Shape {
 
 fn count(kernel: MatmulKernel, shape: Shape) -> Result<Counts> {
     // With one SM there are no clusters and no reason to split k, so only the tile shows.
-    let stream = Device::options().sim_sm_count(1).sim()?.stream()?;
+    let stream = Device::options().sim_sm_count(1).open("sim")?.stream()?;
     let gemm = Gemm::new().precision(kernel.precision()).kernel(kernel.name());
     let mut bench = Bench::new(&stream, Effort::Quick);
     let contest = bench.contest(shape, kernel.precision())?;
