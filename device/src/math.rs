@@ -8,6 +8,18 @@ pub fn fma(a: f32, b: f32, c: f32) -> f32 {
     instruction! { gpu: core::intrinsics::fmaf32(a, b, c), sim: isa::fma(a, b, c) }
 }
 
+/// Returns `value`, hiding it from the optimiser. What is computed from the result stays where it
+/// is written, instead of being hoisted out of a loop and held in registers throughout.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    instruction! {
+        gpu: result_of!(
+            reg64: u64, "mov.b64 {0}, {1};", in(reg64) value, options(nomem, nostack)
+        ),
+        sim: value,
+    }
+}
+
 /// The square root, correctly rounded.
 #[inline(always)]
 pub fn sqrt(x: f32) -> f32 {

@@ -6,6 +6,19 @@ use crate::memory::{from_words, to_words};
 /// The threads of a warp.
 pub const SIZE: u32 = 32;
 
+/// This thread's place in its warp. Each call reads it anew, so it need not be kept in a register.
+#[inline(always)]
+pub fn lane() -> u32 {
+    let lane = instruction! {
+        gpu: result_of!(reg32: u32, "mov.u32 {0}, %laneid;", options(nomem, nostack)),
+        sim: {
+            let ([x, y, z], [width, height, _]) = (isa::thread_idx(), isa::block_dim());
+            x + width * (y + height * z)
+        },
+    };
+    lane % SIZE
+}
+
 /// Waits for every lane; what they wrote before is visible to each other after.
 #[inline(always)]
 #[track_caller]

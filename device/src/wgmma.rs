@@ -96,11 +96,14 @@ impl<const R: usize> Default for Accumulator<R> {
     #[inline(always)]
     fn default() -> Self {
         const { assert!(matches!(2 * R, 16 | 32 | 64 | 96 | 128 | 192 | 256)) };
-        Self {
+        let mut zeros = Self {
             sums: [0.0; R],
             #[cfg(not(target_arch = "nvptx64"))]
             ticket: 0,
-        }
+        };
+        // Keeps the compiler from putting off the zeroing until after the first fence.
+        zeros.sums();
+        zeros
     }
 }
 

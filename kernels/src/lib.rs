@@ -15,6 +15,7 @@ pub mod add;
 pub mod conv;
 #[cfg(feature = "basic")]
 pub mod copy;
+pub mod divisor;
 pub mod dtype;
 pub mod gemm;
 #[cfg(feature = "layers")]

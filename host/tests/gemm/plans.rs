@@ -18,7 +18,8 @@ fn check_plans(
     mut wanted: impl FnMut(&str) -> bool,
 ) -> Vec<String> {
     let mut random = StdRng::seed_from_u64((m * n + k) as u64);
-    let mut integers = |len| (0..len).map(|_| random.random_range(-1..2) as f32).collect::<Vec<_>>();
+    let mut integers =
+        |len| (0..len).map(|_| random.random_range(-1..2) as f32).collect::<Vec<_>>();
     let (a, b, bias) = (integers(m * k), integers(k * n), integers(n));
     let a_strides = if a_stored_transposed { [1, m] } else { [k, 1] };
     let b_strides = if b_stored_transposed { [1, k] } else { [n, 1] };
@@ -38,7 +39,9 @@ fn check_plans(
     let plans = gemm.plans(stream, a, b, poisoned().view()).unwrap();
     let texts = plans.into_iter().filter(|plan| wanted(&plan.to_string())).map(|plan| {
         let (mut c, context) = (poisoned(), format!("{plan} in {precision}, {a:?} by {b:?}"));
-        gemm.plan(plan).run(stream, a, b, c.view_mut()).unwrap_or_else(|e| panic!("{context}: {e}"));
+        gemm.plan(plan)
+            .run(stream, a, b, c.view_mut())
+            .unwrap_or_else(|e| panic!("{context}: {e}"));
         assert!(values(stream, &c) == expected, "{context}");
         plan.to_string()
     });

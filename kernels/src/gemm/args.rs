@@ -5,6 +5,7 @@ use ferrotile_device::{Global, thread};
 
 use super::Epilogue;
 use super::split::Findings;
+use crate::divisor::Divisor;
 
 /// A batch of matrices in global memory. Strides count elements, and may be zero.
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +71,42 @@ pub struct Shape {
     pub splits: u32,
     /// The steps of k in each split but the last: a multiple of the tile's k. No split is empty.
     pub k_per_split: u32,
+    order: TileOrder,
+}
+
+impl Shape {
+    /// A product in tiles of `tile` rows, columns and steps of k, fewer than 2³¹ of them.
+    pub fn new([m, n, k]: [u32; 3], batch: u32, splits: u32, tile: [u32; 3]) -> Self {
+        let (down, across) = (m.div_ceil(tile[0]), n.div_ceil(tile[1]));
+        let band = (BAND_ROWS / tile[0]).clamp(1, down);
+        let order = TileOrder {
+            in_matrix: Divisor::new(down * across),
+            splits: Divisor::new(splits),
+            in_band: Divisor::new(band * across),
+            band: Divisor::new(band),
+            short_band: Divisor::new((down % band).max(1)),
+            whole_bands: down / band,
+        };
+        let k_per_split = k.div_ceil(tile[2]).div_ceil(splits) * tile[2];
+        Self { m, n, k, batch, splits, k_per_split, order }
+    }
+}
+
+/// About the side of the square of C that a large card works on at one time.
+const BAND_ROWS: u32 = 2048;
+
+/// Tile numbers run down a band of a few rows of tiles before moving right, so that blocks which
+/// run together share both operands in L2. All these count tiles.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+struct TileOrder {
+    in_matrix: Divisor,
+    splits: Divisor,
+    in_band: Divisor,
+    /// The height of a band, and of what is left below the last whole one.
+    band: Divisor,
+    short_band: Divisor,
+    whole_bands: u32,
 }
 
 /// The arguments of a kernel that loads its operands by address.
@@ -109,9 +146,9 @@ pub struct PersistentArgs {
     pub tma: TmaArgs,
     /// What preparing the operands found, for split arithmetic alone.
     pub findings: Findings,
-    /// The tiles that a cluster covers, down and across: each a power of two.
-    pub cluster: [u32; 2],
-    /// How many such groups of tiles there are, over all splits and matrices.
+    /// Whether a cluster covers two tiles down, and two across: 1 for yes and 0 for no.
+    pub paired: [u32; 2],
+    /// How many clusters' worth of tiles there are, over all splits and matrices.
     pub groups: u32,
     /// 1 if the output is aligned, and needs no more than alpha, a row of bias and ReLU.
     pub stores_by_tma: u32,
@@ -143,17 +180,18 @@ impl Tile {
         Self::numbered(thread::block_idx_x(), M, N, shape)
     }
 
-    /// Tile number `index`. Numbers run down a band of a few rows of tiles before moving right,
-    /// so that blocks which run together share both operands in L2.
+    /// Tile number `index`. Its size must be the one that `shape` was made for.
     #[inline(always)]
     pub fn numbered(index: u32, tile_m: u32, tile_n: u32, shape: &Shape) -> Self {
-        let band = (2048 / tile_m).max(1);
-        let (down, across) = (shape.m.div_ceil(tile_m), shape.n.div_ceil(tile_n));
-        let (output, index) = divide(index, down * across);
-        let (batch, split) = divide(output, shape.splits);
-        let (bands_above, index) = divide(index, band.min(down) * across);
-        let top = bands_above * band;
-        let (col, row) = divide(index, band.min(down - top));
+        let order = &shape.order;
+        let (output, index) = order.in_matrix.divide(index);
+        let (batch, split) = order.splits.divide(output);
+        let (bands_above, index) = order.in_band.divide(index);
+        let (col, row) = match bands_above < order.whole_bands {
+            true => order.band.divide(index),
+            false => order.short_band.divide(index),
+        };
+        let top = bands_above * order.band.value;
         let k_start = split * shape.k_per_split;
         Self {
             row: (top + row) * tile_m,
@@ -163,15 +201,5 @@ impl Tile {
             k_start,
             k_end: shape.k.min(k_start + shape.k_per_split),
         }
-    }
-}
-
-/// Quotient and remainder. A GPU has no divider, and small launches can skip the long way.
-#[inline(always)]
-fn divide(value: u32, by: u32) -> (u32, u32) {
-    match by {
-        0 | 1 => (value, 0),
-        _ if value < by => (0, value),
-        _ => (value / by, value % by),
     }
 }

@@ -1,7 +1,7 @@
 //! From finished sums to the output: `c = gate(relu(alpha * sum + beta * c + bias))`.
 
 use ferrotile_device::Shared;
-use ferrotile_device::math::fma;
+use ferrotile_device::math::{fma, opaque};
 
 use super::Matrix;
 use crate::dtype::Float;
@@ -53,6 +53,14 @@ impl Epilogue {
             has_runs_of_four: 0,
             ..*self
         }
+    }
+
+    /// The same epilogue, with its address arithmetic done from here on. Hoisted out of a loop,
+    /// that arithmetic would take registers while the sums still need them.
+    #[inline(always)]
+    fn recomputed(&self) -> Self {
+        let anew = |matrix: Matrix| Matrix { row_stride: opaque(matrix.row_stride), ..matrix };
+        Self { c: anew(self.c), bias: anew(self.bias), gate: anew(self.gate), ..*self }
     }
 
     /// Finishes and writes one element of matrix `output`.
@@ -179,7 +187,7 @@ impl Epilogue {
             for i in 0..N {
                 runs[i] = sums.add((row + i as u32 * row_step) * pitch + col).cast().load();
             }
-            self.store_runs(output, top + row, row_step, left + col, runs);
+            self.recomputed().store_runs(output, top + row, row_step, left + col, runs);
             row += N as u32 * row_step;
         }
     }

@@ -22,18 +22,13 @@ pub(super) unsafe fn run(work: &mut Work<'_>, problem: &Problem, plan: &Plan) ->
         splits => Some(Partials::new(work, problem.output, problem.batch, splits)?),
     };
     let sides = plan.order(problem.sides());
+    let (size, [m, n, k]) = ([sides[0].lines, sides[1].lines, problem.k], plan.kernel.tile);
+    let group = [m * plan.cluster[0], n * plan.cluster[1], k];
     let product = Product {
         plan,
         groups: plan.groups() as u32,
         output: partials.as_ref().map_or(problem.output, Partials::output),
-        shape: Shape {
-            m: sides[0].lines,
-            n: sides[1].lines,
-            k: problem.k,
-            batch: problem.batch,
-            splits: plan.splits,
-            k_per_split: plan.steps() * plan.kernel.tile[2],
-        },
+        shape: Shape::new(size, problem.batch, plan.splits, group),
     };
     // SAFETY: every step works on the problem's matrices, or on workspace that a step before it
     // filled, and the plan's kernel gets its operands in the layout that it declares.
@@ -130,7 +125,7 @@ impl Product<'_> {
             c: c_map.transpose()?.unwrap_or_default(),
             tma: self.tma_args(work, sides, boxes)?,
             findings,
-            cluster,
+            paired: cluster.map(|tiles| tiles - 1),
             groups: self.groups,
             stores_by_tma: by_tma.is_some().into(),
             swapped: swapped.into(),

@@ -124,8 +124,20 @@ impl<'a> Gemm<'a> {
 
     /// Enqueues the product.
     pub fn run(&self, stream: &Stream, a: View<'_>, b: View<'_>, c: ViewMut<'_>) -> Result<()> {
+        self.run_as(OP, stream, a, b, c)
+    }
+
+    /// [`Self::run`], under another name in profiles.
+    pub(crate) fn run_as(
+        &self,
+        op: &'static str,
+        stream: &Stream,
+        a: View<'_>,
+        b: View<'_>,
+        c: ViewMut<'_>,
+    ) -> Result<()> {
         let problem = self.problem(a, b, c.as_view())?;
-        let mut work = stream.work(OP)?;
+        let mut work = stream.work(op)?;
         let mut bytes = c.len() * c.dtype().size();
         for input in [Some(a), Some(b), self.bias, self.gate].iter().flatten() {
             work.read(input)?;

@@ -1,13 +1,13 @@
 //! The launches that surround an `f32-split` product.
 
 use ferrotile_kernels::dtype::Float;
-use ferrotile_kernels::gemm::GemmArgs;
 use ferrotile_kernels::gemm::split::fallback::{self, FALLBACK, FallbackArgs};
 use ferrotile_kernels::gemm::split::prepare::{
     CHECK, CLEAR, CheckArgs, ClearArgs, LINES_IN_CHECK, MEASURE, SPLIT, SplitArgs, SplitJob,
     THREADS,
 };
 use ferrotile_kernels::gemm::split::{Findings, GROUP, Lines};
+use ferrotile_kernels::gemm::{GemmArgs, Shape};
 
 use super::problem::Side;
 use super::repack::{allocate, source};
@@ -72,9 +72,10 @@ pub(super) unsafe fn fall_back(
     gemm: GemmArgs,
     findings: &Findings,
 ) -> Result<()> {
-    let shape = gemm.shape;
-    let tiles = shape.m.div_ceil(fallback::TILE[0]) * shape.n.div_ceil(fallback::TILE[1]);
-    let launch = LaunchShape::linear(tiles * shape.splits * shape.batch, FALLBACK.info.threads);
+    let (Shape { m, n, k, batch, splits, .. }, tile) = (gemm.shape, fallback::TILE);
+    let gemm = GemmArgs { shape: Shape::new([m, n, k], batch, splits, tile), ..gemm };
+    let tiles = m.div_ceil(tile[0]) * n.div_ceil(tile[1]);
+    let launch = LaunchShape::linear(tiles * splits * batch, FALLBACK.info.threads);
     let args = FallbackArgs { gemm, needs_f32: findings.needs_f32 };
     // SAFETY: the grid has one block for each tile of the caller's problem.
     unsafe { work.launch(&FALLBACK, launch, &args) }

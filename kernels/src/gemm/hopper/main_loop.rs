@@ -119,19 +119,11 @@ impl MainLoop for Tf32 {
 }
 
 #[inline(always)]
-fn zeros<const R: usize>() -> Accumulator<R> {
-    let mut sums = Accumulator::default();
-    // Keeps the compiler from putting off the zeroing until after the first fence.
-    sums.sums();
-    sums
-}
-
-#[inline(always)]
 fn from_shared<T: Operand, const A_MN: bool, const B_MN: bool, const R: usize>(
     consumer: &mut Consumer,
     steps: u32,
 ) -> [f32; R] {
-    let mut sums = zeros();
+    let mut sums = Accumulator::default();
     consumer.pipeline(
         steps,
         #[inline(always)]
@@ -146,7 +138,7 @@ fn from_shared<T: Operand, const A_MN: bool, const B_MN: bool, const R: usize>(
 #[inline(always)]
 fn through_registers<const R: usize>(consumer: &mut Consumer, steps: u32) -> [f32; R] {
     const HALF: u32 = PRODUCTS / 2;
-    let mut sums = zeros();
+    let mut sums = Accumulator::default();
     let mut previous = None;
     for _ in 0..steps.max(1) {
         let stage = consumer.ring.wait();
@@ -214,7 +206,7 @@ impl MainLoop for Split {
         /// Tensor cores truncate as they add, so a sum moves to ordinary registers this often.
         const STAGES_PER_SUM: u32 = 2;
         const LOW: u32 = ROW_BYTES / 2;
-        let (mut totals, mut sums) = ([0.0; R], zeros::<R>());
+        let (mut totals, mut sums) = ([0.0; R], Accumulator::<R>::default());
         while steps != 0 {
             let stages = steps.min(STAGES_PER_SUM);
             consumer.pipeline(

@@ -34,7 +34,7 @@ pub fn gemm<L: MainLoop, const M: u32, const N: u32, const R: usize, const STAGE
     // The shuffle tells the assembler that the whole warp has the same value.
     let warp = warp::shuffle(thread / warp::SIZE, 0);
     let consumer_warps = M / 16;
-    let blocks = args.cluster[0] * args.cluster[1];
+    let blocks = 1 << (args.paired[0] + args.paired[1]);
 
     let buffers = Shared::base().add(STAGES * (M + N) * ROW_BYTES);
     let barriers = buffers.add(store::buffer_bytes(M));
@@ -66,7 +66,7 @@ pub fn gemm<L: MainLoop, const M: u32, const N: u32, const R: usize, const STAGE
         let consumer = Consumer {
             ring,
             warp,
-            lane: thread % warp::SIZE,
+            lane: warp::lane(),
             tile_m: M,
             blocks,
             a_k_major: args.tma.gemm.a.col_stride == 1,
@@ -120,7 +120,7 @@ fn produce<L: MainLoop, const M: u32, const N: u32>(args: &PersistentArgs, mut r
         }
         next = schedule.next();
     }
-    if args.cluster != [1, 1] {
+    if args.paired != [0, 0] {
         ring.drain();
     }
 }
@@ -132,11 +132,11 @@ fn consume<L: MainLoop, const R: usize>(
     mut consumer: Consumer,
     buffers: Shared<u8>,
 ) {
-    let epilogue = &args.tma.gemm.epilogue;
     let mut next = start::<L>(args, &mut schedule);
     while let Some(tile) = next {
         let mut sums = L::run::<R>(&mut consumer, (tile.k_end - tile.k_start).div_ceil(L::K));
-        let part = WarpTile::new(buffers, &tile, consumer.warp, consumer.lane);
+        let epilogue = &args.tma.gemm.epilogue;
+        let part = WarpTile::new(buffers, &tile, consumer.warp, warp::lane());
         if L::ARITHMETIC == Arithmetic::Split {
             part.unscale(&args.findings, &mut sums);
         }

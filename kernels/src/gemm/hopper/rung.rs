@@ -3,6 +3,8 @@
 //! No thread touches an operand. One starts the copies, a few stages ahead, and each warpgroup
 //! asks the tensor cores for 64 rows of the product. Both units then run by themselves.
 
+use core::ops::Range;
+
 use ferrotile_device::mma::Bf16;
 use ferrotile_device::tma::{self, Tensor};
 use ferrotile_device::wgmma::{self, Accumulator};
@@ -33,7 +35,7 @@ pub fn gemm<const M: u32, const N: u32, const R: usize>(args: &TmaArgs) {
     let tile = Tile::of_block::<M, N>(&args.gemm.shape);
     let steps = tile.k_start / K..tile.k_end.div_ceil(K);
     let (a_k_major, b_k_major) = (args.gemm.a.col_stride == 1, args.gemm.b.row_stride == 1);
-    let (warp, lane) = (thread::thread_idx_x() / warp::SIZE, thread::thread_idx_x() % warp::SIZE);
+    let (warp, lane) = (warp::shuffle(thread::thread_idx_x() / warp::SIZE, 0), warp::lane());
     let consumer_warps = M / 16;
 
     let buffers = Shared::base().add(STAGES * (M + N) * ROW_BYTES);
@@ -46,22 +48,14 @@ pub fn gemm<const M: u32, const N: u32, const R: usize>(args: &TmaArgs) {
     thread::sync_threads();
 
     if warp < consumer_warps {
-        let mut sums = Accumulator::<R>::default();
-        sums.sums();
-        for _ in steps {
-            let stage = ring.wait();
-            let a = stage.buffer.add(warp / 4 * 64 * ROW_BYTES);
-            let b = stage.buffer.add(M * ROW_BYTES);
-            // Each layout is a different instruction.
-            match (a_k_major, b_k_major) {
-                (true, true) => multiply::<false, false, R>(&mut sums, a, b),
-                (true, false) => multiply::<false, true, R>(&mut sums, a, b),
-                (false, true) => multiply::<true, false, R>(&mut sums, a, b),
-                (false, false) => multiply::<true, true, R>(&mut sums, a, b),
-            }
-            stage.release(lane, 1);
-        }
-        WarpTile::new(buffers, &tile, warp, lane).store(&args.gemm.epilogue, sums.sums());
+        // Each layout is a different instruction.
+        let sums = match (a_k_major, b_k_major) {
+            (true, true) => multiply::<M, R, false, false>(ring, steps, warp),
+            (true, false) => multiply::<M, R, false, true>(ring, steps, warp),
+            (false, true) => multiply::<M, R, true, false>(ring, steps, warp),
+            (false, false) => multiply::<M, R, true, true>(ring, steps, warp),
+        };
+        WarpTile::new(buffers, &tile, warp, lane).store(&args.gemm.epilogue, &sums);
     } else if lane == 0 {
         let loader = |map, k_major, lines| Loader {
             tensor: Tensor::new(args, map),
@@ -81,13 +75,21 @@ pub fn gemm<const M: u32, const N: u32, const R: usize>(args: &TmaArgs) {
 }
 
 #[inline(always)]
-fn multiply<const A_MN: bool, const B_MN: bool, const R: usize>(
-    sums: &mut Accumulator<R>,
-    a: Shared<u8>,
-    b: Shared<u8>,
-) {
-    wgmma::fence();
-    multiply_stage::<Bf16, A_MN, B_MN, R>(sums, a, b);
-    wgmma::commit();
-    wgmma::wait::<0>();
+fn multiply<const M: u32, const R: usize, const A_MN: bool, const B_MN: bool>(
+    mut ring: Ring,
+    steps: Range<u32>,
+    warp: u32,
+) -> [f32; R] {
+    let mut sums = Accumulator::<R>::default();
+    for _ in steps {
+        let stage = ring.wait();
+        let a = stage.buffer.add(warp / 4 * 64 * ROW_BYTES);
+        let b = stage.buffer.add(M * ROW_BYTES);
+        wgmma::fence();
+        multiply_stage::<Bf16, A_MN, B_MN, R>(&mut sums, a, b);
+        wgmma::commit();
+        wgmma::wait::<0>();
+        stage.release(warp::lane(), 1);
+    }
+    *sums.sums()
 }

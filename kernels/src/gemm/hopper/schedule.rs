@@ -10,8 +10,8 @@ use crate::gemm::{PersistentArgs, Shape, Tile};
 pub struct Schedule<'a> {
     shape: &'a Shape,
     tile: [u32; 2],
-    /// The tiles of a group, down and across.
-    group: [u32; 2],
+    /// The logarithms of a group's tiles, down and across.
+    paired: [u32; 2],
     /// This block's tile within each group.
     place: [u32; 2],
     next: u32,
@@ -23,13 +23,13 @@ impl<'a> Schedule<'a> {
     /// The schedule of this block, for tiles of `tile` rows and columns.
     #[inline(always)]
     pub fn new(args: &'a PersistentArgs, tile: [u32; 2]) -> Self {
-        let [down, across] = args.cluster;
-        let (rank, size_log2) = (cluster::block_rank(), (down * across).trailing_zeros());
+        let [down, across] = args.paired;
+        let (rank, size_log2) = (cluster::block_rank(), down + across);
         Self {
             shape: &args.tma.gemm.shape,
             tile,
-            group: args.cluster,
-            place: [rank & (down - 1), rank >> down.trailing_zeros()],
+            paired: args.paired,
+            place: [rank & down, rank >> down],
             next: thread::block_idx_x() >> size_log2,
             clusters: thread::grid_dim_x() >> size_log2,
             groups: args.groups,
@@ -39,15 +39,13 @@ impl<'a> Schedule<'a> {
     /// The blocks that share a tile of A with this one, and those that share a tile of B.
     #[inline(always)]
     pub fn sharing(&self) -> (Sharing, Sharing) {
-        let ([down, across], [row, col]) = (self.group, self.place);
-        let mut same_row = 0;
-        for col in 0..across {
-            same_row |= 1 << (col * down + row);
-        }
-        let same_col = ((1 << down) - 1) << (col * down);
+        let ([down, across], [row, col]) = (self.paired, self.place);
+        // Ranks run down first. A pair's other block differs from this one in one bit of its rank.
+        let rank = row + (col << down);
+        let with = |other: u32| (1u32 << rank | 1 << other) as u16;
         (
-            Sharing { count_log2: across.trailing_zeros(), index: col, blocks: same_row },
-            Sharing { count_log2: down.trailing_zeros(), index: row, blocks: same_col },
+            Sharing { count_log2: across, index: col, blocks: with(rank ^ (across << down)) },
+            Sharing { count_log2: down, index: row, blocks: with(rank ^ down) },
         )
     }
 }
@@ -60,8 +58,8 @@ impl Iterator for Schedule<'_> {
         if self.next >= self.groups {
             return None;
         }
-        let ([m, n], [down, across]) = (self.tile, self.group);
-        let mut tile = Tile::numbered(self.next, down * m, across * n, self.shape);
+        let ([m, n], [down, across]) = (self.tile, self.paired);
+        let mut tile = Tile::numbered(self.next, m << down, n << across, self.shape);
         tile.row += self.place[0] * m;
         tile.col += self.place[1] * n;
         self.next += self.clusters;

@@ -136,12 +136,13 @@ impl WarpTile {
         self.wait_for_buffer::<0>();
         if !epilogue.bias.base.is_null() {
             let Epilogue { bias, bias_type, alpha, .. } = *epilogue;
-            let fetch = |cols: [u32; 8]| {
-                let starts = cols.map(|col| bias.index(self.output, 0, col));
-                let inside = cols.map(|col| col < epilogue.cols.min(self.col + 2 * R as u32));
-                bias_type.load_runs(bias.base, starts, inside).map(|[value]| value)
-            };
-            self.combine_columns(sums, fetch, |sum, bias| fma(alpha, sum, bias));
+            let (mut starts, mut inside) = ([0; 8], [false; 8]);
+            for i in 0..R / 16 {
+                starts[i] = bias.index(self.output, 0, self.fetched_col(i));
+                inside[i] = self.fetched_col(i) < epilogue.cols;
+            }
+            let fetched = bias_type.load_runs(bias.base, starts, inside);
+            self.combine_columns(sums, fetched, |sum, bias| fma(alpha, sum, bias));
         } else if epilogue.alpha != 1.0 {
             sums.iter_mut().for_each(|sum| *sum *= epilogue.alpha);
         }
@@ -220,28 +221,35 @@ impl WarpTile {
     #[inline(always)]
     pub fn unscale<const R: usize>(&self, findings: &Findings, sums: &mut [f32; R]) {
         let row = self.row + self.first_sum().0;
-        let by_row = [row, row + 8].map(|row| findings.a.unscale(self.batch, row));
+        let by_row = [findings.a.unscale(self.batch, row), findings.a.unscale(self.batch, row + 8)];
+        let mut fetched = [[0.0]; 8];
+        for i in 0..R / 16 {
+            fetched[i] = [findings.b.unscale(self.batch, self.fetched_col(i))];
+        }
         for i in 0..R {
             sums[i] *= by_row[i / 2 % 2];
         }
         self.wait_for_buffer::<0>();
-        let fetch = |cols: [u32; 8]| cols.map(|col| findings.b.unscale(self.batch, col));
-        self.combine_columns(sums, fetch, |sum, factor| sum * factor);
+        self.combine_columns(sums, fetched, |sum, factor| sum * factor);
     }
 
-    /// Combines each sum with a value for its column. The lanes `fetch` those between them, and
-    /// exchange them through the buffer.
+    /// The columns that this lane fetches a value for.
+    #[inline(always)]
+    fn fetched_col(&self, index: usize) -> u32 {
+        self.col + self.lane + warp::SIZE * index as u32
+    }
+
+    /// Combines each sum with the value for its column, which the lanes exchange in the buffer.
     #[inline(always)]
     fn combine_columns<const R: usize>(
         &self,
         sums: &mut [f32; R],
-        fetch: impl Fn([u32; 8]) -> [f32; 8],
+        fetched: [[f32; 1]; 8],
         combine: impl Fn(f32, f32) -> f32,
     ) {
         let buffer = self.buffer.cast::<f32>();
-        let fetched = fetch(core::array::from_fn(|i| self.col + self.lane + warp::SIZE * i as u32));
         for i in 0..R / 16 {
-            buffer.add(self.lane + warp::SIZE * i as u32).store(fetched[i]);
+            buffer.add(self.lane + warp::SIZE * i as u32).store(fetched[i][0]);
         }
         warp::sync_warp();
         for i in 0..R / 4 {

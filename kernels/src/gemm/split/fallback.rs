@@ -5,9 +5,9 @@ use ferrotile_device::{Global, Kernel, kernel};
 use crate::gemm::GemmArgs;
 use crate::gemm::simt::General;
 
-/// Its tile, whose k divides that of the split kernels, so that it can keep their splits.
-pub const TILE: [u32; 3] = General::TILE;
-const _: () = assert!(super::GROUP.is_multiple_of(TILE[2]));
+/// Its tile. It counts k in the split kernels' steps, so that it keeps their splits.
+pub const TILE: [u32; 3] = [General::TILE[0], General::TILE[1], super::GROUP];
+const _: () = assert!(super::GROUP.is_multiple_of(General::TILE[2]));
 
 /// The arguments of [`FALLBACK`].
 #[derive(Clone, Copy, Debug)]
