@@ -7,11 +7,11 @@
 
 /// Waits until the previous launch has finished. Global memory may be touched only after this.
 #[inline(always)]
+#[track_caller]
 pub fn wait_for_previous() {
     instruction! {
         gpu: asm!("// ferrotile-sm90: griddepcontrol.wait;", options(nostack)),
-        // The simulator runs one launch at a time.
-        sim: (),
+        sim: isa::wait_for_previous(),
     }
 }
 

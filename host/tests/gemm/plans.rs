@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use ferrotile::ops::Gemm;
 use ferrotile::{DType, DeviceKind, Precision, Stream};
-use rand::rngs::StdRng;
+use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use crate::{on_sim_and_cuda, tensor, values};
@@ -17,7 +17,7 @@ fn check_plans(
     (precision, output): (Precision, DType),
     mut wanted: impl FnMut(&str) -> bool,
 ) -> Vec<String> {
-    let mut random = StdRng::seed_from_u64((m * n + k) as u64);
+    let mut random = ChaCha8Rng::seed_from_u64((m * n + k) as u64);
     let mut integers =
         |len| (0..len).map(|_| random.random_range(-1..2) as f32).collect::<Vec<_>>();
     let (a, b, bias) = (integers(m * k), integers(k * n), integers(n));

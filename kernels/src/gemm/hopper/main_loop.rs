@@ -214,14 +214,13 @@ impl MainLoop for Split {
                 #[inline(always)]
                 |a, b, first| {
                     let (a, b) = (Descriptor::k_major(a), Descriptor::k_major(b));
-                    let mut keep = !first;
                     // The small terms go first, while the sum is small enough to hold their bits.
-                    for (a_part, b_part) in [(LOW, 0), (0, LOW), (0, 0)] {
-                        for k in [0, PRODUCT_BYTES] {
-                            let (a, b) = (a.byte_add(a_part + k), b.byte_add(b_part + k));
-                            sums.multiply::<F16, false, false>(a, b, keep);
-                            keep = true;
-                        }
+                    for i in 0..6 {
+                        let (a_part, b_part) =
+                            const { [(LOW, 0), (0, LOW), (0, 0)] }[i as usize / 2];
+                        let k = i % 2 * PRODUCT_BYTES;
+                        let (a, b) = (a.byte_add(a_part + k), b.byte_add(b_part + k));
+                        sums.multiply::<F16, false, false>(a, b, !first || i != 0);
                     }
                 },
             );
