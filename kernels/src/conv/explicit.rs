@@ -1,0 +1,103 @@
+//! The two ends of the explicit path: writing the patches out, and placing their product.
+
+use ferrotile_device::{Global, Kernel, Shared, kernel, thread};
+
+use super::{Output, Patches, Unravel};
+use crate::dtype::Float;
+
+const THREADS: u32 = 256;
+/// The rows and columns that one block of [`IM2COL`] writes.
+pub const IM2COL_TILE: [u32; 2] = [ROWS, COLS];
+const ROWS: u32 = 64;
+const COLS: u32 = 32;
+/// An odd pitch lets a warp write a row or a column without a bank conflict.
+const PITCH: u32 = COLS + 1;
+const EACH: usize = (ROWS * COLS / THREADS) as usize;
+
+/// The arguments of [`IM2COL`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Im2colArgs {
+    /// What to write out.
+    pub patches: Patches,
+    /// The first row to write.
+    pub first: u32,
+    /// How many rows.
+    pub rows: u32,
+    /// The dense matrix that receives them, aligned to 16 bytes.
+    pub to: Global<u8>,
+    /// Its type.
+    pub float: Float,
+    /// Its columns: a multiple of four. Those past the last tap get zeros.
+    pub cols: u32,
+    /// A column that gets ones instead, so that a product also sums its other operand.
+    pub ones: u32,
+}
+
+fn im2col(args: &Im2colArgs) {
+    let (across, thread) = (args.cols.div_ceil(COLS).max(1), thread::thread_idx_x() % THREADS);
+    let (top, left) = (thread::block_idx_x() / across * ROWS, thread::block_idx_x() % across * COLS);
+
+    // A warp reads along whichever axis is contiguous in the images, and writes along a row.
+    let tile = Shared::<f32>::base();
+    let fetch = |row: u32, col: u32, [down, right]: [u32; 2]| {
+        let first = [args.first + top + row, left + col];
+        let values = args.patches.load::<EACH, true>(first, [down, right]);
+        for i in 0..EACH as u32 {
+            tile.add((row + i * down) * PITCH + col + i * right).store(values[i as usize]);
+        }
+    };
+    if args.patches.images.place.strides[3] == 1 {
+        fetch(thread / COLS, thread % COLS, [THREADS / COLS, 0]);
+    } else {
+        fetch(thread % ROWS, thread / ROWS, [0, THREADS / ROWS]);
+    }
+    thread::sync_threads();
+
+    let (mut starts, mut inside) = ([0; EACH / 4], [false; EACH / 4]);
+    let mut runs = [[1.0; 4]; EACH / 4];
+    for i in 0..EACH / 4 {
+        let element = 4 * (i as u32 * THREADS + thread);
+        let (row, col) = (element / COLS, element % COLS);
+        starts[i] = u64::from(top + row) * u64::from(args.cols) + u64::from(left + col);
+        inside[i] = top + row < args.rows && left + col < args.cols;
+        for j in 0..4 {
+            if left + col + j != args.ones {
+                runs[i][j as usize] = tile.add(row * PITCH + col + j).load();
+            }
+        }
+    }
+    args.float.store_runs(args.to, starts, inside, runs);
+}
+
+/// Writes rows of the patch matrix, with a block along x for each tile. Windows of one pixel make
+/// it a copy to channels-last, and windows of a whole image turn filters into a matrix.
+pub static IM2COL: Kernel<Im2colArgs> = kernel!(
+    "im2col", im2col, Im2colArgs, threads: THREADS, min_blocks: 4, shared_bytes: ROWS * PITCH * 4
+);
+
+/// The arguments of [`FINISH`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct FinishArgs {
+    /// A dense matrix of pixels by channels.
+    pub sums: Global<f32>,
+    /// Unravels the number of a sum into 0, its row and its channel.
+    pub elements: Unravel,
+    /// The pixel of the first row.
+    pub first: u32,
+    /// Where they go.
+    pub output: Output,
+}
+
+fn finish(args: &FinishArgs) {
+    let number = thread::block_idx_x() * THREADS + thread::thread_idx_x();
+    if number < args.elements.len {
+        let [_, row, channel] = args.elements.position(number);
+        let sum = args.sums.add(number.into()).load();
+        args.output.of_pixel(args.first + row, 1).store(0, channel, 0, sum);
+    }
+}
+
+/// Applies the epilogue to a product, with a thread for each sum.
+pub static FINISH: Kernel<FinishArgs> = kernel!("conv_finish", finish, FinishArgs, threads: THREADS);

@@ -1,0 +1,117 @@
+//! Implicit GEMM: the matmul's main loop, with the patches copied straight from the image.
+//!
+//! Copies move 16 bytes and convert nothing. So every operand here is channels-last, in the type
+//! that is multiplied, and has whole aligned chunks of channels; the host repacks any other.
+
+use ferrotile_device::{Shared, copy_async, thread};
+
+use super::{Output, Partials, Patches, Rounding};
+use crate::gemm::mma::{Dense, Engine, Source, multiply_tile};
+use crate::gemm::{Shape, Tile};
+
+/// The arguments of a correlation. The images of each operand span under 2³² elements.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct CorrelationArgs {
+    /// Pixels by taps.
+    pub patches: Patches,
+    /// Output channels by taps: each filter is an image with one window.
+    pub filters: Patches,
+    /// Pixels by output channels.
+    pub output: Output,
+    /// Those three sizes, in one split.
+    pub shape: Shape,
+    /// For the kernels that multiply in f32 whatever the precision.
+    pub rounding: Rounding,
+}
+
+/// The arguments of a weight gradient. The images of each operand span under 2³² elements.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct GradientArgs {
+    /// Pixels by taps.
+    pub patches: Patches,
+    /// Pixels by output channels: windows of one pixel, evenly spaced by the stride along x.
+    pub gradient: Patches,
+    /// Output channels by taps, for each split.
+    pub partials: Partials,
+    /// Those three sizes. Splits may be empty.
+    pub shape: Shape,
+    /// For the kernels that multiply in f32 whatever the precision.
+    pub rounding: Rounding,
+    /// 1 to add to `partials`, else 0.
+    pub accumulate: u32,
+}
+
+/// The patch matrix as an operand.
+struct Gather<'a> {
+    patches: &'a Patches,
+    element: u32,
+    k_major: bool,
+}
+
+impl Source for Gather<'_> {
+    #[inline(always)]
+    fn k_major(&self) -> bool {
+        self.k_major
+    }
+
+    /// One of the row and the column is the same in every stage, and the compiler moves the work
+    /// on it out of the main loop.
+    #[inline(always)]
+    fn copy(&self, to: Shared<[u32; 4]>, [row, col]: [u32; 2], [down, right]: [u32; 2]) {
+        let patches = self.patches;
+        let (index, exists) = patches.locate(patches.pixel(row + down), patches.tap(col + right));
+        let bytes = u64::from(index as u32) * u64::from(self.element);
+        let from = patches.images.place.base.byte_add(bytes).cast();
+        copy_async::copy(to, from, if exists { 16 } else { 0 });
+    }
+}
+
+/// `output = patches * filtersᵀ`, for an engine whose tile is `M` by `N`.
+#[inline(always)]
+pub fn correlate<E: Engine, const M: u32, const N: u32, const PITCH: u32, const THREADS: u32>(
+    args: &CorrelationArgs,
+) {
+    let (tile, element) = (Tile::of_block::<M, N>(&args.shape), E::BLOCK.element);
+    let patches = Gather { patches: &args.patches, element, k_major: true };
+    let (place, end) = (args.filters.images.place, [args.shape.n, args.shape.k]);
+    let (base, pitch) = (place.base, place.strides[0]);
+    let filters = Dense::<false> { base, element, pitch, end, k_major: true };
+    multiply_tile::<E>(&patches, &filters, &tile, false);
+    args.output.store_tile::<M, N, PITCH, THREADS>(Shared::base(), [tile.row, tile.col]);
+}
+
+/// `partials = gradientᵀ * patches`, for an engine whose tile is `M` by `N`. The sums of the rows
+/// of `gradientᵀ` are the bias's gradient, and the leftmost tiles take them on the way.
+#[inline(always)]
+pub fn weight_gradient<E: Engine, const M: u32, const N: u32, const PITCH: u32, const THREADS: u32>(
+    args: &GradientArgs,
+) {
+    let (tile, element) = (Tile::of_block::<M, N>(&args.shape), E::BLOCK.element);
+    let (place, end) = (args.gradient.images.place, [tile.k_end, args.shape.m]);
+    let (base, pitch) = (place.base, place.strides[2]);
+    let gradient = Dense::<false> { base, element, pitch, end, k_major: false };
+    let patches = Gather { patches: &args.patches, element, k_major: false };
+    multiply_tile::<E>(&gradient, &patches, &tile, tile.col == 0);
+
+    let (sums, thread) = (Shared::<f32>::base(), thread::thread_idx_x() % THREADS);
+    let (partials, accumulate) = (&args.partials, args.accumulate != 0);
+    let rows = M.min(partials.rows - tile.row);
+    let mut row = thread / 8;
+    while row < rows {
+        let place = |run| [tile.output, tile.row + row, run];
+        for strip in 0..N / 32 {
+            let col = 32 * strip + thread % 8 * 4;
+            if tile.col + col < args.shape.n {
+                let run = sums.add(row * PITCH + col).cast().load();
+                partials.store(place((tile.col + col) / 4), run, accumulate);
+            }
+        }
+        if tile.col == 0 && thread.is_multiple_of(8) {
+            let run = [sums.add(row * PITCH + N).load(), 0.0, 0.0, 0.0];
+            partials.store(place(partials.runs - 1), run, accumulate);
+        }
+        row += THREADS / 8;
+    }
+}

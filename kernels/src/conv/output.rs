@@ -1,0 +1,91 @@
+//! The matmul's epilogue, for an output whose pixels need not be evenly spaced.
+
+use ferrotile_device::{Shared, thread};
+
+use super::Unravel;
+use crate::dtype::Float;
+use crate::gemm::{Epilogue, Matrix};
+
+/// Where a correlation's sums go: a row for each pixel and a column for each channel.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Output {
+    /// The fused work. Its matrices are images, and its row strides are those along x.
+    pub epilogue: Epilogue,
+    /// The strides along y of the output and of the gate.
+    pub y_strides: [u64; 2],
+    /// The image, y and x of each row.
+    pub pixels: Unravel,
+    /// 1 when the row strides alone reach every pixel and channels are adjacent, else 0.
+    pub is_matrix: u32,
+}
+
+impl Output {
+    /// The epilogue of one pixel, whose rows are its runs of `run` channels.
+    #[inline(always)]
+    pub(super) fn of_pixel(&self, pixel: u32, run: u32) -> Epilogue {
+        let (all, [image, y, x]) = (&self.epilogue, self.pixels.position(pixel));
+        let moved = |matrix: Matrix, y_stride: u64, float: Float| {
+            let index = matrix.index(image, x, 0) + u64::from(y) * y_stride;
+            let base = matrix.base.byte_add(index * u64::from(float.bytes()));
+            Matrix { base, row_stride: u64::from(run) * matrix.col_stride, ..matrix }
+        };
+        Epilogue {
+            c: moved(all.c, self.y_strides[0], all.c_type),
+            gate: moved(all.gate, self.y_strides[1], all.gate_type),
+            bias: Matrix { row_stride: u64::from(run) * all.bias.col_stride, ..all.bias },
+            rows: all.cols / run,
+            cols: run,
+            beta: 0.0,
+            ..*all
+        }
+    }
+
+    /// Finishes and writes a tile of sums from shared memory, as [`Epilogue::store_tile`] does.
+    #[inline(always)]
+    pub(super) fn store_tile<const ROWS: u32, const COLS: u32, const PITCH: u32, const THREADS: u32>(
+        &self,
+        sums: Shared<f32>,
+        [top, left]: [u32; 2],
+    ) {
+        let thread = thread::thread_idx_x() % THREADS;
+        if self.is_matrix != 0 {
+            // Spelling out what the host has checked leaves the other paths out of the code.
+            let epilogue = Epilogue { beta: 0.0, has_runs_of_four: 1, ..self.epilogue };
+            return epilogue.store_tile::<ROWS, COLS, PITCH, THREADS>(sums, [0, top, left], thread);
+        }
+
+        // Neighbouring threads take neighbouring pixels, which suits an output with planes.
+        let width = COLS / (THREADS / ROWS).max(1);
+        let (mut row, first) = (thread % ROWS, thread / ROWS * width);
+        while row < ROWS && top + row < self.pixels.len {
+            let (sums, pixel) = (sums.add(row * PITCH + first), top + row);
+            if self.epilogue.has_runs_of_four != 0 {
+                store_channels::<4, 4>(&self.of_pixel(pixel, 4), sums, left + first, width);
+            } else {
+                store_channels::<1, 8>(&self.of_pixel(pixel, 1), sums, left + first, width);
+            }
+            row += THREADS;
+        }
+    }
+}
+
+/// Writes `count` channels of one pixel from `first` on, `N` runs of `V` at a time.
+#[inline(always)]
+fn store_channels<const V: usize, const N: usize>(
+    pixel: &Epilogue,
+    mut sums: Shared<f32>,
+    first: u32,
+    count: u32,
+) {
+    let (mut run, end) = (first / V as u32, pixel.rows.min((first + count) / V as u32));
+    while run < end {
+        let mut runs = [[0.0; V]; N];
+        for quad in 0..V * N / 4 {
+            let values: [f32; 4] = sums.add(4 * quad as u32).cast().load();
+            runs.as_flattened_mut()[4 * quad..][..4].copy_from_slice(&values);
+        }
+        pixel.store_runs(0, run, 1, 0, runs);
+        (run, sums) = (run + N as u32, sums.add((V * N) as u32));
+    }
+}

@@ -1,0 +1,123 @@
+//! The weight gradient sums over every pixel, so many blocks share that sum. Each writes a part,
+//! and a second kernel adds the parts in a fixed order.
+
+use ferrotile_device::{Global, Kernel, Shared, kernel, thread};
+
+use super::Unravel;
+use crate::strided::Floats;
+
+/// One f32 matrix for each split of the pixels. A row holds an output channel's taps, rounded up
+/// to a whole run of four, and then one more run that starts with the gradient of its bias.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Partials {
+    /// The first run, aligned to 16 bytes.
+    pub base: Global<[f32; 4]>,
+    /// The output channels.
+    pub rows: u32,
+    /// The runs of a row.
+    pub runs: u32,
+}
+
+impl Partials {
+    /// The runs of a row that has this many taps.
+    pub const fn runs_for(taps: u32) -> u32 {
+        taps.div_ceil(4) + 1
+    }
+
+    #[inline(always)]
+    fn at(&self, split: u32, row: u32, run: u32) -> Global<[f32; 4]> {
+        let row = u64::from(split) * u64::from(self.rows) + u64::from(row);
+        self.base.add(row * u64::from(self.runs) + u64::from(run))
+    }
+
+    /// Writes a run, or adds to it if `accumulate`.
+    #[inline(always)]
+    pub(super) fn store(&self, [split, row, run]: [u32; 3], mut sums: [f32; 4], accumulate: bool) {
+        let place = self.at(split, row, run);
+        if accumulate {
+            add(&mut sums, place.load());
+        }
+        place.store(sums);
+    }
+}
+
+/// Adds `part` to `total`.
+#[inline(always)]
+pub(super) fn add(total: &mut [f32; 4], part: [f32; 4]) {
+    for i in 0..4 {
+        total[i] += part[i];
+    }
+}
+
+/// The arguments of [`REDUCE`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ReduceArgs {
+    /// The parts.
+    pub partials: Partials,
+    /// How many there are.
+    pub splits: u32,
+    /// The channels of `weights`; `taps` may count more.
+    pub channels: u32,
+    /// Unravels a run's number into 0, its row, and its place in the row.
+    pub runs: Unravel,
+    /// The y, x and channel of each column.
+    pub taps: Unravel,
+    /// The gradient of the weights, with an image for each output channel.
+    pub weights: Floats,
+    /// The gradient of the bias, along the first axis; its base may be null.
+    pub bias: Floats,
+}
+
+/// The loads that a thread keeps in flight.
+const DEPTH: u32 = 6;
+const THREADS: u32 = 512;
+
+fn reduce(args: &ReduceArgs) {
+    let (x, across) = (thread::thread_idx_x(), thread::block_dim_x());
+    let (y, down) = (thread::thread_idx_y(), thread::block_dim_y());
+    let number = thread::block_idx_x() * across + x;
+    let [_, row, run] = args.runs.position(number);
+
+    let (mut total, mut split) = ([0.0; 4], y);
+    while split < args.splits && number < args.runs.len {
+        let mut parts = [[0.0; 4]; DEPTH as usize];
+        for part in &mut parts {
+            if split < args.splits {
+                *part = args.partials.at(split, row, run).load();
+            }
+            split += down;
+        }
+        for part in parts {
+            add(&mut total, part);
+        }
+    }
+
+    let totals = Shared::<[f32; 4]>::base();
+    totals.add(y * across + x).store(total);
+    thread::sync_threads();
+    // The first four rows of threads now take one element of the run each.
+    if y >= 4 || number >= args.runs.len {
+        return;
+    }
+    let (mut sum, mut column) = (0.0, totals.add(x).cast::<f32>().add(y));
+    for _ in 0..down / 4 {
+        for _ in 0..4 {
+            sum += column.load();
+            column = column.add(4 * across);
+        }
+    }
+
+    let [r, s, channel] = args.taps.position(4 * run + y);
+    if 4 * run + y < args.taps.len && channel < args.channels {
+        args.weights.store([row, r, s, channel].map(u64::from), [sum]);
+    } else if run == args.partials.runs - 1 && y == 0 && !args.bias.place.base.is_null() {
+        args.bias.store([row.into(), 0, 0, 0], [sum]);
+    }
+}
+
+/// Adds the parts and writes both gradients. A block's threads take a run each along x, and share
+/// the splits along y, where they number a multiple of four.
+pub static REDUCE: Kernel<ReduceArgs> =
+    kernel!("conv_reduce", reduce, ReduceArgs, threads: THREADS, shared_bytes: 16 * THREADS);

@@ -1,0 +1,159 @@
+//! Implicit GEMM for windows with few taps, as in a network's first layer.
+//!
+//! Such a layer has little arithmetic and too few channels for 16-byte copies. These kernels read
+//! single elements of any type and layout, round them to the precision, and multiply in f32.
+
+use ferrotile_device::math::fma;
+use ferrotile_device::{Shared, kernel, thread, warp};
+
+use super::partials::add;
+use super::{CorrelationArgs, GradientArgs, Implicit, Patches, Rounding};
+use crate::gemm::{Arithmetic, Tile};
+
+const THREADS: u32 = 256;
+const WARPS: u32 = THREADS / warp::SIZE;
+/// The pixels, output channels and taps that a block handles at a time.
+const PIXELS: u32 = 128;
+const CHANNELS: u32 = 32;
+const TAPS: u32 = 16;
+
+/// Where the part of shared memory that follows the patches starts, in elements.
+const AFTER_PATCHES: u32 = TAPS * PIXELS;
+const SUMS_PITCH: u32 = CHANNELS + 4;
+
+/// This thread's `N` elements of a panel of `LINES` rows by [`TAPS`] columns.
+struct Elements<const LINES: u32, const N: usize>([f32; N]);
+
+impl<const LINES: u32, const N: usize> Elements<LINES, N> {
+    #[inline(always)]
+    fn load(patches: &Patches, [row, col]: [u32; 2]) -> Self {
+        const { assert!(N as u32 * THREADS == LINES * TAPS) };
+        let thread = thread::thread_idx_x() % THREADS;
+        let first = [row + thread % LINES, col + thread / LINES];
+        Self(patches.load::<N, false>(first, [0, THREADS / LINES]))
+    }
+
+    /// Writes them to a panel that has a row for each tap.
+    #[inline(always)]
+    fn store(self, panel: Shared<f32>, rounding: Rounding) {
+        let values = rounding.apply(self.0);
+        for i in 0..N {
+            panel.add(thread::thread_idx_x()).add(i as u32 * THREADS).store(values[i]);
+        }
+    }
+}
+
+/// A thread sums four pixels by four channels.
+fn correlate(args: &CorrelationArgs) {
+    let tile = Tile::of_block::<PIXELS, CHANNELS>(&args.shape);
+    let (patches, filters) = (Shared::base(), Shared::base().add(AFTER_PATCHES));
+    let (row, col) = (thread::thread_idx_x() / 8 * 4, thread::thread_idx_x() % 8 * 4);
+
+    let (mut sums, mut first) = ([[0.0; 4]; 4], 0);
+    while first < args.shape.k {
+        let own_patches = Elements::<PIXELS, 8>::load(&args.patches, [tile.row, first]);
+        let own_filters = Elements::<CHANNELS, 2>::load(&args.filters, [tile.col, first]);
+        own_patches.store(patches, args.rounding);
+        own_filters.store(filters, args.rounding);
+        thread::sync_threads();
+        for tap in 0..TAPS.min(args.shape.k - first) {
+            let a: [f32; 4] = patches.add(tap * PIXELS + row).cast().load();
+            let b: [f32; 4] = filters.add(tap * CHANNELS + col).cast().load();
+            for i in 0..4 {
+                for j in 0..4 {
+                    sums[i][j] = fma(a[i], b[j], sums[i][j]);
+                }
+            }
+        }
+        thread::sync_threads();
+        first += TAPS;
+    }
+
+    let finished = Shared::<f32>::base();
+    for i in 0..4 {
+        finished.add((row + i) * SUMS_PITCH + col).cast().store(sums[i as usize]);
+    }
+    thread::sync_threads();
+    args.output.store_tile::<PIXELS, CHANNELS, SUMS_PITCH, THREADS>(finished, [tile.row, tile.col]);
+}
+
+/// The correlation, on any card.
+pub static THIN_CORRELATION: Implicit<CorrelationArgs> = Implicit {
+    tile: [PIXELS, CHANNELS, TAPS],
+    arithmetic: Arithmetic::F32,
+    efficiency: 1.0,
+    kernel: kernel!(
+        "conv_thin", correlate, CorrelationArgs,
+        threads: THREADS, min_blocks: 3, shared_bytes: 4 * PIXELS * SUMS_PITCH,
+    ),
+};
+
+/// The runs of four that a thread sums: its taps, and one that starts with the bias's gradient.
+const RUNS: u32 = TAPS / 4 + 1;
+
+/// A lane takes one output channel and every tap, and the warps share the pixels.
+fn weight_gradient(args: &GradientArgs) {
+    const OWN: usize = (PIXELS / WARPS) as usize;
+    let tile = Tile::of_block::<CHANNELS, TAPS>(&args.shape);
+    let (warp, lane) = (thread::thread_idx_x() / warp::SIZE, thread::thread_idx_x() % warp::SIZE);
+    let (patches, channel) = (Shared::<f32>::base(), tile.row + lane);
+    let (gradient, taps) = (&args.gradient.images, args.patches.taps.len - tile.col);
+    let [_, _, pixel_stride, channel_stride] = gradient.place.strides.map(|stride| stride as u32);
+
+    let (mut sums, mut first) = ([[0.0; 4]; RUNS as usize], tile.k_start);
+    while first < tile.k_end {
+        let own_patches = Elements::<PIXELS, 8>::load(&args.patches, [first, tile.col]);
+        let (mut indices, mut exist) = ([0; OWN], [false; OWN]);
+        for i in 0..OWN {
+            let pixel = first + warp * OWN as u32 + i as u32;
+            indices[i] = (pixel * pixel_stride + channel * channel_stride).into();
+            exist[i] = (pixel < tile.k_end) & (channel < args.shape.m);
+        }
+        let own = gradient.float.load_runs(gradient.place.base, indices, exist);
+        own_patches.store(patches, args.rounding);
+        let own = args.rounding.apply(own.map(|[value]| value));
+        thread::sync_threads();
+
+        for tap in 0..TAPS as usize {
+            if (tap as u32) < taps {
+                let (sum, row) = (&mut sums[tap / 4][tap % 4], patches.add(warp * OWN as u32));
+                for quad in 0..OWN / 4 {
+                    let run: [f32; 4] = row.add(tap as u32 * PIXELS + 4 * quad as u32).cast().load();
+                    for i in 0..4 {
+                        *sum = fma(own[4 * quad + i], run[i], *sum);
+                    }
+                }
+            }
+        }
+        sums[RUNS as usize - 1][0] += own.iter().sum::<f32>();
+        thread::sync_threads();
+        first += PIXELS;
+    }
+
+    // [warp, run, lane]. Warp number `run` then adds that run up.
+    let parts = Shared::<[f32; 4]>::base().add(lane);
+    for run in 0..RUNS {
+        parts.add((warp * RUNS + run) * warp::SIZE).store(sums[run as usize]);
+    }
+    thread::sync_threads();
+    let (is_taps, is_bias) = (warp < RUNS - 1 && 4 * warp < taps, warp == RUNS - 1 && tile.col == 0);
+    if channel < args.shape.m && (is_taps || is_bias) {
+        let mut total = [0.0; 4];
+        for other in 0..WARPS {
+            add(&mut total, parts.add((other * RUNS + warp) * warp::SIZE).load());
+        }
+        let run = if is_bias { args.partials.runs - 1 } else { tile.col / 4 + warp };
+        args.partials.store([tile.output, channel, run], total, args.accumulate != 0);
+    }
+}
+
+/// The weight gradient, on any card. With no taps at all it gives the bias's gradient alone.
+pub static THIN_GRADIENT: Implicit<GradientArgs> = Implicit {
+    tile: [CHANNELS, TAPS, PIXELS],
+    arithmetic: Arithmetic::F32,
+    efficiency: 1.0,
+    kernel: kernel!(
+        "conv_thin_dw", weight_gradient, GradientArgs,
+        threads: THREADS, min_blocks: 3, shared_bytes: 16 * RUNS * THREADS,
+    ),
+};
