@@ -34,23 +34,17 @@ pub struct Im2colArgs {
     pub ones: u32,
 }
 
+#[inline(always)]
 fn im2col(args: &Im2colArgs) {
     let (across, thread) = (args.cols.div_ceil(COLS).max(1), thread::thread_idx_x() % THREADS);
     let (top, left) = (thread::block_idx_x() / across * ROWS, thread::block_idx_x() % across * COLS);
 
     // A warp reads along whichever axis is contiguous in the images, and writes along a row.
     let tile = Shared::<f32>::base();
-    let fetch = |row: u32, col: u32, [down, right]: [u32; 2]| {
-        let first = [args.first + top + row, left + col];
-        let values = args.patches.load::<EACH, true>(first, [down, right]);
-        for i in 0..EACH as u32 {
-            tile.add((row + i * down) * PITCH + col + i * right).store(values[i as usize]);
-        }
-    };
     if args.patches.images.place.strides[3] == 1 {
-        fetch(thread / COLS, thread % COLS, [THREADS / COLS, 0]);
+        fetch(args, [top, left], [thread / COLS, thread % COLS], [THREADS / COLS, 0]);
     } else {
-        fetch(thread % ROWS, thread / ROWS, [0, THREADS / ROWS]);
+        fetch(args, [top, left], [thread % ROWS, thread / ROWS], [0, THREADS / ROWS]);
     }
     thread::sync_threads();
 
@@ -68,6 +62,17 @@ fn im2col(args: &Im2colArgs) {
         }
     }
     args.float.store_runs(args.to, starts, inside, runs);
+}
+
+/// Brings this thread's elements, `step` apart from `[row, col]` on, into the tile at `corner`.
+#[inline(always)]
+fn fetch(args: &Im2colArgs, corner: [u32; 2], [row, col]: [u32; 2], step: [u32; 2]) {
+    let first = [args.first + corner[0] + row, corner[1] + col];
+    let values = args.patches.load::<u64, EACH>(first, step);
+    for i in 0..EACH as u32 {
+        let place = Shared::base().add((row + i * step[0]) * PITCH + col + i * step[1]);
+        place.store(values[i as usize]);
+    }
 }
 
 /// Writes rows of the patch matrix, with a block along x for each tile. Windows of one pixel make
@@ -90,6 +95,7 @@ pub struct FinishArgs {
     pub output: Output,
 }
 
+#[inline(always)]
 fn finish(args: &FinishArgs) {
     let number = thread::block_idx_x() * THREADS + thread::thread_idx_x();
     if number < args.elements.len {

@@ -51,20 +51,31 @@ struct Gather<'a> {
 }
 
 impl Source for Gather<'_> {
+    type Cursor = [u32; 2];
+
     #[inline(always)]
     fn k_major(&self) -> bool {
         self.k_major
     }
 
+    #[inline(always)]
+    fn cursor(&self, corner: [u32; 2]) -> [u32; 2] {
+        corner
+    }
+
+    #[inline(always)]
+    fn moved(&self, [row, col]: [u32; 2], [down, right]: [u32; 2]) -> [u32; 2] {
+        [row + down, col + right]
+    }
+
     /// One of the row and the column is the same in every stage, and the compiler moves the work
     /// on it out of the main loop.
     #[inline(always)]
-    fn copy(&self, to: Shared<[u32; 4]>, [row, col]: [u32; 2], [down, right]: [u32; 2]) {
+    fn copy(&self, to: Shared<[u32; 4]>, [row, col]: [u32; 2]) {
         let patches = self.patches;
-        let (index, exists) = patches.locate(patches.pixel(row + down), patches.tap(col + right));
-        let bytes = u64::from(index as u32) * u64::from(self.element);
-        let from = patches.images.place.base.byte_add(bytes).cast();
-        copy_async::copy(to, from, if exists { 16 } else { 0 });
+        let (index, exists) = patches.locate::<u32>(patches.pixel(row), patches.tap(col));
+        let from = patches.images.place.base.byte_add(index * u64::from(self.element)).cast();
+        copy_async::copy_cached(to, from, if exists { 16 } else { 0 });
     }
 }
 
@@ -92,7 +103,9 @@ pub fn weight_gradient<E: Engine, const M: u32, const N: u32, const PITCH: u32, 
     let (place, end) = (args.gradient.images.place, [tile.k_end, args.shape.m]);
     let (base, pitch) = (place.base, place.strides[2]);
     let gradient = Dense::<false> { base, element, pitch, end, k_major: false };
-    let patches = Gather { patches: &args.patches, element, k_major: false };
+    let mut own = args.patches;
+    own.pixels.len = tile.k_end;
+    let patches = Gather { patches: &own, element, k_major: false };
     multiply_tile::<E>(&gradient, &patches, &tile, tile.col == 0);
 
     let (sums, thread) = (Shared::<f32>::base(), thread::thread_idx_x() % THREADS);

@@ -16,7 +16,7 @@ pub struct Output {
     pub y_strides: [u64; 2],
     /// The image, y and x of each row.
     pub pixels: Unravel,
-    /// 1 when the row strides alone reach every pixel and channels are adjacent, else 0.
+    /// 1 when the row strides alone reach every pixel, in runs of four channels; else 0.
     pub is_matrix: u32,
 }
 
@@ -61,9 +61,9 @@ impl Output {
         while row < ROWS && top + row < self.pixels.len {
             let (sums, pixel) = (sums.add(row * PITCH + first), top + row);
             if self.epilogue.has_runs_of_four != 0 {
-                store_channels::<4, 4>(&self.of_pixel(pixel, 4), sums, left + first, width);
+                store_channels::<4, 2>(&self.of_pixel(pixel, 4), sums, left + first, width);
             } else {
-                store_channels::<1, 8>(&self.of_pixel(pixel, 1), sums, left + first, width);
+                store_channels::<1, 4>(&self.of_pixel(pixel, 1), sums, left + first, width);
             }
             row += THREADS;
         }

@@ -74,6 +74,7 @@ pub struct ReduceArgs {
 const DEPTH: u32 = 6;
 const THREADS: u32 = 512;
 
+#[inline(always)]
 fn reduce(args: &ReduceArgs) {
     let (x, across) = (thread::thread_idx_x(), thread::block_dim_x());
     let (y, down) = (thread::thread_idx_y(), thread::block_dim_y());

@@ -103,67 +103,84 @@ pub struct Patches {
     pub dilation: [i32; 2],
 }
 
-/// What a row or a column of [`Patches`] adds to an element's coordinates and to its index.
-#[derive(Clone, Copy)]
-pub(super) struct Term {
-    y: i32,
-    x: i32,
-    /// Wraps round for negative coordinates; only the sum for a real element means anything.
-    index: u64,
-    exists: bool,
+/// An element's distance from the first: `u32` where the images span fewer elements than that
+/// counts, which halves the arithmetic, and otherwise `u64`.
+pub(super) trait Index: Copy + Into<u64> {
+    const ZERO: Self;
+
+    /// `self + stride * count`, wrapping round.
+    fn step(self, stride: u64, count: i32) -> Self;
 }
 
-impl Patches {
-    #[inline(always)]
-    fn term(&self, [image, channel]: [u32; 2], [y, x]: [i32; 2], exists: bool) -> Term {
-        let at = [image.into(), y as u64, x as u64, channel.into()];
-        let mut index = 0u64;
-        for axis in 0..4 {
-            index = index.wrapping_add(self.images.place.strides[axis].wrapping_mul(at[axis]));
+macro_rules! index {
+    ($($type:ty),*) => {$(
+        impl Index for $type {
+            const ZERO: Self = 0;
+
+            #[inline(always)]
+            fn step(self, stride: u64, count: i32) -> Self {
+                self.wrapping_add((stride as Self).wrapping_mul(count as Self))
+            }
         }
-        Term { y, x, index, exists }
+    )*};
+}
+index!(u32, u64);
+
+/// What a row or a column of [`Patches`] adds to an element's coordinates and to its index. The
+/// index wraps round for negative coordinates, and only the sum for a real element means anything.
+#[derive(Clone, Copy)]
+pub(super) struct Term<I> {
+    y: i32,
+    x: i32,
+    index: I,
+}
+
+/// The y of a row or the x of a column that does not exist: no other term brings it into range.
+const NOWHERE: i32 = i32::MIN;
+
+impl Patches {
+    /// Coordinates, and the sizes of images, must be smaller than this.
+    pub const REACH: usize = 1 << 30;
+
+    #[inline(always)]
+    fn index<I: Index>(&self, [y, x]: [i32; 2], axis: usize, along: u32) -> I {
+        let strides = self.images.place.strides;
+        I::ZERO.step(strides[axis], along as i32).step(strides[1], y).step(strides[2], x)
     }
 
     /// Row `row`.
     #[inline(always)]
-    pub(super) fn pixel(&self, row: u32) -> Term {
+    pub(super) fn pixel<I: Index>(&self, row: u32) -> Term<I> {
         let [image, p, q] = self.pixels.position(row);
-        let along = |axis: usize, i: u32| {
-            self.origin[axis].wrapping_add(self.stride[axis].wrapping_mul(i as i32))
-        };
-        self.term([image, 0], [along(0, p), along(1, q)], row < self.pixels.len)
+        let y = self.origin[0] + self.stride[0] * p as i32;
+        let x = self.origin[1] + self.stride[1] * q as i32;
+        let index = self.index([y, x], 0, image);
+        Term { y: if row < self.pixels.len { y } else { NOWHERE }, x, index }
     }
 
     /// Column `col`.
     #[inline(always)]
-    pub(super) fn tap(&self, col: u32) -> Term {
+    pub(super) fn tap<I: Index>(&self, col: u32) -> Term<I> {
         let [r, s, channel] = self.taps.position(col);
-        let along = |axis: usize, i: u32| self.dilation[axis].wrapping_mul(i as i32);
+        let (y, x) = (self.dilation[0].wrapping_mul(r as i32), self.dilation[1] * s as i32);
         let exists = (col < self.taps.len) & (channel < self.size[2]);
-        self.term([0, channel], [along(0, r), along(1, s)], exists)
+        Term { y, x: if exists { x } else { NOWHERE }, index: self.index([y, x], 3, channel) }
     }
 
     /// The index of the element at `pixel` and `tap`, and whether there is one.
     #[inline(always)]
-    pub(super) fn locate(&self, pixel: Term, tap: Term) -> (u64, bool) {
+    pub(super) fn locate<I: Index>(&self, pixel: Term<I>, tap: Term<I>) -> (u64, bool) {
         let (y, x) = (pixel.y.wrapping_add(tap.y) as u32, pixel.x.wrapping_add(tap.x) as u32);
-        let exists = pixel.exists & tap.exists & (y < self.size[0]) & (x < self.size[1]);
-        (pixel.index.wrapping_add(tap.index), exists)
+        (pixel.index.step(tap.index.into(), 1).into(), (y < self.size[0]) & (x < self.size[1]))
     }
 
-    /// Reads `N` elements, `step` apart from row and column `first` on. `FAR` admits images that
-    /// span 2³² elements or more, which takes wider arithmetic.
+    /// Reads `N` elements, `step` apart from row and column `first` on.
     #[inline(always)]
-    pub(super) fn load<const N: usize, const FAR: bool>(
-        &self,
-        first: [u32; 2],
-        step: [u32; 2],
-    ) -> [f32; N] {
+    pub(super) fn load<I: Index, const N: usize>(&self, first: [u32; 2], step: [u32; 2]) -> [f32; N] {
         let (mut indices, mut exist) = ([0; N], [false; N]);
         for i in 0..N {
-            let [row, col] = [0, 1].map(|axis| first[axis] + i as u32 * step[axis]);
-            let (index, exists) = self.locate(self.pixel(row), self.tap(col));
-            (indices[i], exist[i]) = (if FAR { index } else { u64::from(index as u32) }, exists);
+            let (row, col) = (first[0] + i as u32 * step[0], first[1] + i as u32 * step[1]);
+            (indices[i], exist[i]) = self.locate::<I>(self.pixel(row), self.tap(col));
         }
         self.images.float.load_runs(self.images.place.base, indices, exist).map(|[value]| value)
     }

@@ -54,7 +54,7 @@ macro_rules! implicit {
 }
 
 macro_rules! table {
-    ($name:literal, $body:ident, $args:ty; $($($format:ident)|+ $tile:tt)*) => {
+    ($name:literal, $body:ident, $args:ty; $($($format:ident)|+ => $tile:tt)*) => {
         &[$($(implicit!($name, $body, $args, $format, $tile),)+)*]
     };
 }
@@ -62,17 +62,20 @@ macro_rules! table {
 /// Tiles of pixels by output channels.
 pub static CORRELATIONS: &[Implicit<CorrelationArgs>] = table! {
     "conv", correlate, CorrelationArgs;
-    Bf16 | F16 | Tf32 { 128 x 128 x 128, warps: [2, 2, 1], stages: 3, blocks: 2, efficiency: 1.0 }
-    Bf16 | F16 | Tf32 { 128 x 64 x 128, warps: [2, 2, 1], stages: 3, blocks: 3, efficiency: 0.75 }
-    Bf16 | F16 | Tf32 { 128 x 32 x 128, warps: [4, 1, 1], stages: 3, blocks: 3, efficiency: 0.5 }
-    F32 { 128 x 64 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, efficiency: 1.0 }
-    F32 { 128 x 32 x 64, warps: [4, 1, 1], stages: 3, blocks: 3, efficiency: 0.85 }
+    Bf16 | F16 | Tf32 =>
+        { 128 x 128 x 128, warps: [2, 2, 1], stages: 3, blocks: 2, efficiency: 1.0 }
+    Bf16 | F16 | Tf32 =>
+        { 128 x 64 x 128, warps: [2, 2, 1], stages: 3, blocks: 3, efficiency: 0.75 }
+    Bf16 | F16 | Tf32 =>
+        { 128 x 32 x 128, warps: [4, 1, 1], stages: 3, blocks: 3, efficiency: 0.5 }
+    F32 => { 128 x 64 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, efficiency: 1.0 }
+    F32 => { 128 x 32 x 64, warps: [4, 1, 1], stages: 3, blocks: 3, efficiency: 0.85 }
 };
 
 /// Tiles of output channels by taps.
 pub static GRADIENTS: &[Implicit<GradientArgs>] = table! {
     "conv_dw", weight_gradient, GradientArgs;
-    Bf16 | F16 { 64 x 192 x 128, warps: [1, 4, 1], stages: 3, blocks: 2, efficiency: 1.0 }
-    Tf32 { 64 x 96 x 128, warps: [2, 1, 2], stages: 4, blocks: 2, efficiency: 1.0 }
-    F32 { 64 x 96 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, efficiency: 1.0 }
+    Bf16 | F16 => { 64 x 192 x 128, warps: [1, 4, 1], stages: 3, blocks: 2, efficiency: 1.0 }
+    Tf32 => { 64 x 96 x 128, warps: [2, 1, 2], stages: 4, blocks: 2, efficiency: 1.0 }
+    F32 => { 64 x 96 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, efficiency: 1.0 }
 };

@@ -30,7 +30,7 @@ impl<const LINES: u32, const N: usize> Elements<LINES, N> {
         const { assert!(N as u32 * THREADS == LINES * TAPS) };
         let thread = thread::thread_idx_x() % THREADS;
         let first = [row + thread % LINES, col + thread / LINES];
-        Self(patches.load::<N, false>(first, [0, THREADS / LINES]))
+        Self(patches.load::<u32, N>(first, [0, THREADS / LINES]))
     }
 
     /// Writes them to a panel that has a row for each tap.
@@ -44,6 +44,7 @@ impl<const LINES: u32, const N: usize> Elements<LINES, N> {
 }
 
 /// A thread sums four pixels by four channels.
+#[inline(always)]
 fn correlate(args: &CorrelationArgs) {
     let tile = Tile::of_block::<PIXELS, CHANNELS>(&args.shape);
     let (patches, filters) = (Shared::base(), Shared::base().add(AFTER_PATCHES));
@@ -92,6 +93,7 @@ pub static THIN_CORRELATION: Implicit<CorrelationArgs> = Implicit {
 const RUNS: u32 = TAPS / 4 + 1;
 
 /// A lane takes one output channel and every tap, and the warps share the pixels.
+#[inline(always)]
 fn weight_gradient(args: &GradientArgs) {
     const OWN: usize = (PIXELS / WARPS) as usize;
     let tile = Tile::of_block::<CHANNELS, TAPS>(&args.shape);

@@ -72,24 +72,37 @@ impl Panel {
         chunk.byte_add(rows * self.strip_bytes() + cols * self.element * height)
     }
 
-    /// Starts this thread's share of the copies that fill the panel from `line` and `step` of
-    /// `source` on. Neighbouring threads take neighbouring chunks of a row.
+    /// The row and column of this thread's first chunk. Neighbours take neighbouring chunks.
     #[inline(always)]
-    pub fn fill(self, source: &impl Source, line: u32, step: u32, threads: u32) {
-        let [rows, cols] = self.oriented(self.lines, self.steps);
-        let [top, left] = self.oriented(line, step);
-        let (across, strip_cols) = (self.strip_bytes() / CHUNK, self.strip_bytes() / self.element);
-        let thread = thread::thread_idx_x() % threads;
-        let (row, col) = (thread / across, thread % across * (CHUNK / self.element));
-        let [own_line, own_step] = self.oriented(row, col);
-        let first = self.chunk(own_line, own_step);
+    fn own_chunk(self, threads: u32) -> [u32; 2] {
+        let (thread, across) = (thread::thread_idx_x() % threads, self.strip_bytes() / CHUNK);
+        [thread / across, thread % across * (CHUNK / self.element)]
+    }
 
-        for pass in 0..rows / (threads / across) {
+    /// Where this thread starts in `source`, for panels from `line` and `step` on.
+    #[inline(always)]
+    pub fn cursor<S: Source>(self, source: &S, line: u32, step: u32, threads: u32) -> S::Cursor {
+        let ([top, left], [row, col]) = (self.oriented(line, step), self.own_chunk(threads));
+        source.cursor([top + row, left + col])
+    }
+
+    /// Starts this thread's share of the copies that fill the panel, and moves on to the next.
+    #[inline(always)]
+    pub fn fill<S: Source>(self, source: &S, cursor: &mut S::Cursor, threads: u32) {
+        let [rows, cols] = self.oriented(self.lines, self.steps);
+        let pass_rows = threads * CHUNK / self.strip_bytes();
+        let strip_cols = self.strip_bytes() / self.element;
+        let [row, col] = self.own_chunk(threads);
+        let [line, step] = self.oriented(row, col);
+        let first = self.chunk(line, step);
+
+        for pass in 0..rows / pass_rows {
             for strip in 0..cols / strip_cols {
-                let (down, right) = (pass * (threads / across), strip * strip_cols);
-                let [lines, steps] = self.oriented(down, right);
-                source.copy(self.past(first, lines, steps), [top + row, left + col], [down, right]);
+                let offset = [pass * pass_rows, strip * strip_cols];
+                let [lines, steps] = self.oriented(offset[0], offset[1]);
+                source.copy(self.past(first, lines, steps), source.moved(*cursor, offset));
             }
         }
+        *cursor = source.moved(*cursor, self.oriented(0, self.steps));
     }
 }

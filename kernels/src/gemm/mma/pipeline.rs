@@ -98,26 +98,26 @@ pub fn multiply_tile<E: Engine>(a: &impl Source, b: &impl Source, tile: &Tile, s
     let b_in = |stage| panel(stage + block.m * block.k * block.element, b.k_major(), block.n);
 
     // Copies past the end of k read nothing, so the ring is filled without asking where that is.
-    let mut ahead = tile.k_start;
+    let mut in_a = a_in(0).cursor(a, tile.row, tile.k_start, threads);
+    let mut in_b = b_in(0).cursor(b, tile.col, tile.k_start, threads);
     for stage in 0..block.stages - 1 {
-        a_in(stage * stage_bytes).fill(a, tile.row, ahead, threads);
-        b_in(stage * stage_bytes).fill(b, tile.col, ahead, threads);
+        a_in(stage * stage_bytes).fill(a, &mut in_a, threads);
+        b_in(stage * stage_bytes).fill(b, &mut in_b, threads);
         copy_async::commit();
-        ahead += block.k;
     }
     wait_for_oldest(block.stages);
 
     let mut sums = E::new(sums_rows);
     let (mut reading, mut filling) = (0, (block.stages - 1) * stage_bytes);
     let mut fragments = E::read(a_in(reading), b_in(reading), 0);
-    let end = tile.k_end + (block.stages - 1) * block.k;
+    let mut k = tile.k_start;
     loop {
         for slice in 0..E::SLICES {
             if slice == 0 {
-                a_in(filling).fill(a, tile.row, ahead, threads);
+                a_in(filling).fill(a, &mut in_a, threads);
             }
             if slice == 1 {
-                b_in(filling).fill(b, tile.col, ahead, threads);
+                b_in(filling).fill(b, &mut in_b, threads);
                 copy_async::commit();
             }
             if slice == E::SLICES - 1 {
@@ -133,8 +133,8 @@ pub fn multiply_tile<E: Engine>(a: &impl Source, b: &impl Source, tile: &Tile, s
             sums.multiply(&fragments);
             fragments = coming;
         }
-        ahead += block.k;
-        if ahead >= end {
+        k += block.k;
+        if k >= tile.k_end {
             break;
         }
     }

@@ -22,6 +22,7 @@ const PITCH: u32 = STEPS + RUN;
 /// Likewise for the finished sums.
 const C_PITCH: u32 = SIDE + 8;
 
+#[inline(always)]
 fn gemm(args: &GemmArgs) {
     let tile = Tile::of_block::<SIDE, SIDE>(&args.shape);
     let a_tile = Shared::<u16>::base(); // [SIDE, STEPS]

@@ -2,14 +2,22 @@
 
 use ferrotile_device::{Global, Shared, copy_async};
 
-/// A matrix whose rows can be read in aligned chunks of 16 bytes.
+/// A matrix whose rows can be read in aligned chunks of 16 bytes. Pairs are row and column.
 pub trait Source {
-    /// Whether its rows run along k.
+    /// What a thread remembers of its place in the matrix.
+    type Cursor: Copy;
+
+    /// Whether the rows run along k.
     fn k_major(&self) -> bool;
 
-    /// Starts to copy the chunk whose row and column are `corner + offset`, with zeros for what
-    /// lies past the end. `offset` is a constant, so the work on `corner` is shared between calls.
-    fn copy(&self, to: Shared<[u32; 4]>, corner: [u32; 2], offset: [u32; 2]);
+    /// The place of the chunk at `corner`.
+    fn cursor(&self, corner: [u32; 2]) -> Self::Cursor;
+
+    /// The place that lies a constant `offset` further on.
+    fn moved(&self, cursor: Self::Cursor, offset: [u32; 2]) -> Self::Cursor;
+
+    /// Starts to copy a chunk, with zeros for what lies past the end.
+    fn copy(&self, to: Shared<[u32; 4]>, from: Self::Cursor);
 }
 
 /// A matrix that is stored row after row. `RAGGED` lets a row end inside a chunk, which costs a
@@ -28,26 +36,32 @@ pub struct Dense<const RAGGED: bool> {
 }
 
 impl<const RAGGED: bool> Source for Dense<RAGGED> {
+    /// The address, and the rows and columns that are left.
+    type Cursor = (Global<u8>, [i32; 2]);
+
     #[inline(always)]
     fn k_major(&self) -> bool {
         self.k_major
     }
 
     #[inline(always)]
-    fn copy(&self, to: Shared<[u32; 4]>, [row, col]: [u32; 2], [down, right]: [u32; 2]) {
-        let bytes = |rows: u32, cols: u32| {
-            (u64::from(rows) * self.pitch + u64::from(cols)) * u64::from(self.element)
+    fn cursor(&self, corner: [u32; 2]) -> Self::Cursor {
+        self.moved((self.base, [self.end[0] as i32, self.end[1] as i32]), corner)
+    }
+
+    #[inline(always)]
+    fn moved(&self, (from, [rows, cols]): Self::Cursor, [down, right]: [u32; 2]) -> Self::Cursor {
+        let elements = u64::from(down) * self.pitch + u64::from(right);
+        let left = [rows.wrapping_sub(down as i32), cols.wrapping_sub(right as i32)];
+        (from.byte_add(elements * u64::from(self.element)), left)
+    }
+
+    #[inline(always)]
+    fn copy(&self, to: Shared<[u32; 4]>, (from, [rows, cols]): Self::Cursor) {
+        let in_row = match RAGGED {
+            true => cols.clamp(0, 16 / self.element as i32) as u32 * self.element,
+            false => 16 * u32::from(cols > 0),
         };
-        let from = self.base.byte_add(bytes(row, col)).byte_add(bytes(down, right));
-        let left = |end: u32, at: u32| end.wrapping_sub(at) as i32;
-        let (rows_left, cols_left) = (left(self.end[0], row), left(self.end[1], col));
-        let valid = if rows_left <= down as i32 || cols_left <= right as i32 {
-            0
-        } else if RAGGED {
-            (cols_left as u32 - right).min(16 / self.element) * self.element
-        } else {
-            16
-        };
-        copy_async::copy(to, from.cast(), valid);
+        copy_async::copy(to, from.cast(), if rows > 0 { in_row } else { 0 });
     }
 }

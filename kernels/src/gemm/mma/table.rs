@@ -41,6 +41,7 @@ macro_rules! mma {
             Block { m: $m, n: $n, k: $bytes / element, element, warps: $warps, stages: $stages }
         };
 
+        #[inline(always)]
         fn gemm(args: &GemmArgs) {
             // Each writing thread takes 16 sums at a time, and a small tile has too few for all.
             const WRITERS: u32 = if $m * $n < 16 * BLOCK.threads() { $m * $n / 16 } else { BLOCK.threads() };
