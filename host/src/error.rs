@@ -147,6 +147,10 @@ pub enum Error {
     /// Training failed, or a checkpoint could not be saved or loaded.
     #[error(transparent)]
     Train(#[from] crate::train::TrainError),
+
+    /// A convolution's geometry is impossible.
+    #[error(transparent)]
+    Conv(#[from] crate::ops::ConvError),
 }
 
 impl Error {

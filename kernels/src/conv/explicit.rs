@@ -37,7 +37,8 @@ pub struct Im2colArgs {
 #[inline(always)]
 fn im2col(args: &Im2colArgs) {
     let (across, thread) = (args.cols.div_ceil(COLS).max(1), thread::thread_idx_x() % THREADS);
-    let (top, left) = (thread::block_idx_x() / across * ROWS, thread::block_idx_x() % across * COLS);
+    let (top, left) =
+        (thread::block_idx_x() / across * ROWS, thread::block_idx_x() % across * COLS);
 
     // A warp reads along whichever axis is contiguous in the images, and writes along a row.
     let tile = Shared::<f32>::base();
@@ -106,4 +107,5 @@ fn finish(args: &FinishArgs) {
 }
 
 /// Applies the epilogue to a product, with a thread for each sum.
-pub static FINISH: Kernel<FinishArgs> = kernel!("conv_finish", finish, FinishArgs, threads: THREADS);
+pub static FINISH: Kernel<FinishArgs> =
+    kernel!("conv_finish", finish, FinishArgs, threads: THREADS);

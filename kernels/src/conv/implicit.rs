@@ -8,6 +8,7 @@ use ferrotile_device::{Shared, copy_async, thread};
 use super::{Output, Partials, Patches, Rounding};
 use crate::gemm::mma::{Dense, Engine, Source, multiply_tile};
 use crate::gemm::{Shape, Tile};
+use crate::strided::Floats;
 
 /// The arguments of a correlation. The images of each operand span under 2³² elements.
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +32,8 @@ pub struct CorrelationArgs {
 pub struct GradientArgs {
     /// Pixels by taps.
     pub patches: Patches,
-    /// Pixels by output channels: windows of one pixel, evenly spaced by the stride along x.
-    pub gradient: Patches,
+    /// The output's gradient, with all its pixels along x.
+    pub gradient: Floats,
     /// Output channels by taps, for each split.
     pub partials: Partials,
     /// Those three sizes. Splits may be empty.
@@ -96,11 +97,17 @@ pub fn correlate<E: Engine, const M: u32, const N: u32, const PITCH: u32, const 
 /// `partials = gradientᵀ * patches`, for an engine whose tile is `M` by `N`. The sums of the rows
 /// of `gradientᵀ` are the bias's gradient, and the leftmost tiles take them on the way.
 #[inline(always)]
-pub fn weight_gradient<E: Engine, const M: u32, const N: u32, const PITCH: u32, const THREADS: u32>(
+pub fn weight_gradient<
+    E: Engine,
+    const M: u32,
+    const N: u32,
+    const PITCH: u32,
+    const THREADS: u32,
+>(
     args: &GradientArgs,
 ) {
     let (tile, element) = (Tile::of_block::<M, N>(&args.shape), E::BLOCK.element);
-    let (place, end) = (args.gradient.images.place, [tile.k_end, args.shape.m]);
+    let (place, end) = (args.gradient.place, [tile.k_end, args.shape.m]);
     let (base, pitch) = (place.base, place.strides[2]);
     let gradient = Dense::<false> { base, element, pitch, end, k_major: false };
     let mut own = args.patches;

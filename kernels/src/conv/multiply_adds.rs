@@ -70,7 +70,8 @@ impl Share {
             } else {
                 let (quad, k) = (i / 4 * 4, i % 4);
                 let first = panel.chunk(self.line(0), k as u32);
-                let run: [f32; 4] = panel.past(first, quad as u32 * self.threads, step).cast().load();
+                let run: [f32; 4] =
+                    panel.past(first, quad as u32 * self.threads, step).cast().load();
                 for j in 0..4 {
                     lines[quad + j][k] = run[j];
                 }
@@ -86,7 +87,12 @@ impl<S: Tiling> Engine for MultiplyAdds<S> {
 
     #[inline(always)]
     fn new(sums_rows: bool) -> Self {
-        Self { sums: Default::default(), row_sums: Default::default(), sums_rows, shape: PhantomData }
+        Self {
+            sums: Default::default(),
+            row_sums: Default::default(),
+            sums_rows,
+            shape: PhantomData,
+        }
     }
 
     #[inline(always)]

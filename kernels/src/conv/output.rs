@@ -43,7 +43,12 @@ impl Output {
 
     /// Finishes and writes a tile of sums from shared memory, as [`Epilogue::store_tile`] does.
     #[inline(always)]
-    pub(super) fn store_tile<const ROWS: u32, const COLS: u32, const PITCH: u32, const THREADS: u32>(
+    pub(super) fn store_tile<
+        const ROWS: u32,
+        const COLS: u32,
+        const PITCH: u32,
+        const THREADS: u32,
+    >(
         &self,
         sums: Shared<f32>,
         [top, left]: [u32; 2],

@@ -43,7 +43,11 @@ pub struct Unravel {
 impl Unravel {
     /// For axes of these sizes, whose product is below 2³¹.
     pub const fn new([outer, middle, inner]: [u32; 3]) -> Self {
-        Self { len: outer * middle * inner, middle: Divisor::new(middle), inner: Divisor::new(inner) }
+        Self {
+            len: outer * middle * inner,
+            middle: Divisor::new(middle),
+            inner: Divisor::new(inner),
+        }
     }
 
     /// Position number `index`.
@@ -176,7 +180,11 @@ impl Patches {
 
     /// Reads `N` elements, `step` apart from row and column `first` on.
     #[inline(always)]
-    pub(super) fn load<I: Index, const N: usize>(&self, first: [u32; 2], step: [u32; 2]) -> [f32; N] {
+    pub(super) fn load<I: Index, const N: usize>(
+        &self,
+        first: [u32; 2],
+        step: [u32; 2],
+    ) -> [f32; N] {
         let (mut indices, mut exist) = ([0; N], [false; N]);
         for i in 0..N {
             let (row, col) = (first[0] + i as u32 * step[0], first[1] + i as u32 * step[1]);

@@ -99,18 +99,24 @@ fn weight_gradient(args: &GradientArgs) {
     let tile = Tile::of_block::<CHANNELS, TAPS>(&args.shape);
     let (warp, lane) = (thread::thread_idx_x() / warp::SIZE, thread::thread_idx_x() % warp::SIZE);
     let (patches, channel) = (Shared::<f32>::base(), tile.row + lane);
-    let (gradient, taps) = (&args.gradient.images, args.patches.taps.len - tile.col);
+    let (gradient, taps) = (&args.gradient, args.patches.taps.len - tile.col);
     let [_, _, pixel_stride, channel_stride] = gradient.place.strides.map(|stride| stride as u32);
+
+    let own_start = warp * OWN as u32;
+    let mut index = pixel_stride
+        .wrapping_mul(tile.k_start + own_start)
+        .wrapping_add(channel_stride.wrapping_mul(channel));
+    let own_end = if channel < args.shape.m { tile.k_end.saturating_sub(own_start) } else { 0 };
 
     let (mut sums, mut first) = ([[0.0; 4]; RUNS as usize], tile.k_start);
     while first < tile.k_end {
         let own_patches = Elements::<PIXELS, 8>::load(&args.patches, [first, tile.col]);
         let (mut indices, mut exist) = ([0; OWN], [false; OWN]);
         for i in 0..OWN {
-            let pixel = first + warp * OWN as u32 + i as u32;
-            indices[i] = (pixel * pixel_stride + channel * channel_stride).into();
-            exist[i] = (pixel < tile.k_end) & (channel < args.shape.m);
+            (indices[i], exist[i]) = (index.into(), (i as u32) < own_end.saturating_sub(first));
+            index = index.wrapping_add(pixel_stride);
         }
+        index = index.wrapping_add(pixel_stride.wrapping_mul(PIXELS - OWN as u32));
         let own = gradient.float.load_runs(gradient.place.base, indices, exist);
         own_patches.store(patches, args.rounding);
         let own = args.rounding.apply(own.map(|[value]| value));
@@ -118,9 +124,10 @@ fn weight_gradient(args: &GradientArgs) {
 
         for tap in 0..TAPS as usize {
             if (tap as u32) < taps {
-                let (sum, row) = (&mut sums[tap / 4][tap % 4], patches.add(warp * OWN as u32));
+                let (sum, row) = (&mut sums[tap / 4][tap % 4], patches.add(own_start));
                 for quad in 0..OWN / 4 {
-                    let run: [f32; 4] = row.add(tap as u32 * PIXELS + 4 * quad as u32).cast().load();
+                    let run: [f32; 4] =
+                        row.add(tap as u32 * PIXELS + 4 * quad as u32).cast().load();
                     for i in 0..4 {
                         *sum = fma(own[4 * quad + i], run[i], *sum);
                     }
@@ -138,7 +145,8 @@ fn weight_gradient(args: &GradientArgs) {
         parts.add((warp * RUNS + run) * warp::SIZE).store(sums[run as usize]);
     }
     thread::sync_threads();
-    let (is_taps, is_bias) = (warp < RUNS - 1 && 4 * warp < taps, warp == RUNS - 1 && tile.col == 0);
+    let (is_taps, is_bias) =
+        (warp < RUNS - 1 && 4 * warp < taps, warp == RUNS - 1 && tile.col == 0);
     if channel < args.shape.m && (is_taps || is_bias) {
         let mut total = [0.0; 4];
         for other in 0..WARPS {

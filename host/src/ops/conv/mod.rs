@@ -1,6 +1,369 @@
-//! The ops/conv.
+//! Two-dimensional convolution and its gradients.
 
-/// Why it failed.
-#[derive(Debug, thiserror::Error)]
+mod cpu;
+mod error;
+mod explicit;
+mod geometry;
+mod images;
+mod implicit;
+mod problem;
+
+pub use error::ConvError;
+use ferrotile_kernels::dtype::Float;
+
+use self::geometry::Geometry;
+use self::images::Images;
+use self::problem::{Correlation, WeightGradient};
+use super::{Choice, MatmulKernel, Precision};
+use crate::{Error, Result, Stream, View, ViewMut, Work};
+
+const DEFAULT_WORKSPACE: usize = 128 << 20;
+/// Keeps every copy in the workspace within what the kernels can count.
+const MOST_WORKSPACE: usize = 1 << 31;
+
+/// How a convolution becomes a matrix product. The `cpu` device has one way of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum ConvError {}
+pub enum ConvPath {
+    /// Implicit GEMM: the product reads its windows straight from the images.
+    ///
+    /// | Case | Runs on |
+    /// | --- | --- |
+    /// | under 8 channels and at most 32 values a window | f32 multiply-adds on rounded operands |
+    /// | `tf32`, `bf16` and `f16` | tensor cores |
+    /// | `f32` and `f32-split` | f32 multiply-adds |
+    ///
+    /// The last two need Ampere or later. Turing takes [`Self::Im2col`] for them, as any card does
+    /// for an image that has to be repacked and does not fit the workspace.
+    #[default]
+    Implicit,
+    /// The windows are written out as a matrix, a piece at a time, for [`Gemm`](super::Gemm).
+    Im2col,
+}
+
+/// A 2-D convolution, as PyTorch's `conv2d` with one group, and its three gradients.
+///
+/// Images have the axes `[batch, channels, height, width]` and weights `[outputs, channels,
+/// height, width]`. Each tensor may have any strides and any floating-point type. Inputs are
+/// fastest channels-last, in the precision's [storage](Precision::storage) type and with a
+/// multiple of 16 bytes a pixel; others are repacked first. Results are overwritten, never read,
+/// and the same call always gives the same bits.
+///
+/// ```
+/// use ferrotile::ops::Convolution;
+/// use ferrotile::{DType, Device, Tensor};
+///
+/// let stream = Device::auto().stream()?;
+/// let x = Tensor::from_slice(&stream, &[1, 1, 2, 3], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+/// let w = Tensor::from_slice(&stream, &[1, 1, 2, 2], &[1.0f32; 4])?;
+/// let conv = Convolution::new().stride([1, 2]).padding([0, 1]);
+/// let mut y = Tensor::zeros(&stream, &conv.output_shape(x.shape(), w.shape())?, DType::F32)?;
+/// conv.forward(&stream, x.view(), w.view(), y.view_mut())?;
+/// assert_eq!(y.to_vec::<f32>(&stream)?, [5.0, 16.0]);
+/// # Ok::<(), ferrotile::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Convolution<'a> {
+    geometry: Geometry,
+    precision: Option<Precision>,
+    path: ConvPath,
+    kernel: Option<&'a str>,
+    workspace: usize,
+    alpha: f32,
+    bias: Option<View<'a>>,
+    relu: bool,
+    gate: Option<View<'a>>,
+}
+
+impl Default for Convolution<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Convolution<'a> {
+    /// Stride 1, no padding and no dilation.
+    pub const fn new() -> Self {
+        Self {
+            geometry: Geometry { stride: [1; 2], padding: [0; 2], dilation: [1; 2] },
+            precision: None,
+            path: ConvPath::Implicit,
+            kernel: None,
+            workspace: DEFAULT_WORKSPACE,
+            alpha: 1.0,
+            bias: None,
+            relu: false,
+            gate: None,
+        }
+    }
+
+    /// Sets the distance between windows, along height and width.
+    pub fn stride(self, stride: [usize; 2]) -> Self {
+        Self { geometry: Geometry { stride, ..self.geometry }, ..self }
+    }
+
+    /// Sets the zeros that surround each image, on both sides of height and of width.
+    pub fn padding(self, padding: [usize; 2]) -> Self {
+        Self { geometry: Geometry { padding, ..self.geometry }, ..self }
+    }
+
+    /// Sets the distance between the pixels of a window, along height and width.
+    pub fn dilation(self, dilation: [usize; 2]) -> Self {
+        Self { geometry: Geometry { dilation, ..self.geometry }, ..self }
+    }
+
+    /// Sets the arithmetic. The default is the two inputs' type if they share one, else `f32`.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// Chooses the path.
+    pub fn path(self, path: ConvPath) -> Self {
+        Self { path, ..self }
+    }
+
+    /// Takes [`ConvPath::Im2col`], with the [`MatmulKernel`] of this name.
+    pub fn kernel(self, name: &'a str) -> Self {
+        Self { kernel: Some(name), ..self }
+    }
+
+    /// Bounds the workspace for copies of images and windows: 128 MiB unless set, and at least one
+    /// window. A copy of the weights, partial sums and a matmul's own workspace come on top.
+    pub fn workspace(self, bytes: usize) -> Self {
+        Self { workspace: bytes.min(MOST_WORKSPACE), ..self }
+    }
+
+    /// Scales the sums of [`Self::forward`] and [`Self::input_gradient`].
+    pub fn alpha(self, alpha: f32) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Has [`Self::forward`] add `bias`, of shape `[outputs]`.
+    pub fn bias(self, bias: View<'a>) -> Self {
+        Self { bias: Some(bias), ..self }
+    }
+
+    /// Has [`Self::forward`] end with ReLU.
+    pub fn relu(self) -> Self {
+        Self { relu: true, ..self }
+    }
+
+    /// Has [`Self::input_gradient`] go on through the ReLU that gave `output`, of the input's
+    /// shape: the gradient is zero where that is not positive.
+    pub fn relu_gradient(self, output: View<'a>) -> Self {
+        Self { gate: Some(output), ..self }
+    }
+
+    /// The shape of the output for an input and weights of these shapes.
+    pub fn output_shape(&self, x: &[usize], w: &[usize]) -> Result<[usize; 4]> {
+        self.geometry.output_shape("conv2d", x, w)
+    }
+
+    /// Enqueues `y = relu(alpha * conv(x, w) + bias)`.
+    pub fn forward(&self, stream: &Stream, x: View<'_>, w: View<'_>, y: ViewMut<'_>) -> Result<()> {
+        const OP: &str = "conv2d";
+        let mut work = self.begin(OP, stream, [x, w, y.as_view()])?;
+        let settings = self.settings(OP, x, w)?;
+        if let Some(bias) = self.bias {
+            require_shape(OP, "the bias", bias.shape(), &w.shape()[..1])?;
+        }
+        let (filters, output) = (read(OP, &mut work, Some(w))?, write(OP, &mut work, Some(&y))?);
+        let problem = Correlation {
+            windows: self.geometry.windows(
+                read(OP, &mut work, Some(x))?,
+                filters.size(),
+                output.size(),
+            ),
+            filters,
+            output,
+            alpha: self.alpha,
+            bias: read(OP, &mut work, self.bias)?,
+            relu: self.relu,
+            gate: Images::NONE,
+        };
+        if y.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: every tensor is declared, and the shapes agree.
+        unsafe { settings.correlate(&mut work, &[problem]) }
+    }
+
+    /// Enqueues `dx`, the gradient of the input, from `dy`, that of the sums.
+    pub fn input_gradient(
+        &self,
+        stream: &Stream,
+        dy: View<'_>,
+        w: View<'_>,
+        dx: ViewMut<'_>,
+    ) -> Result<()> {
+        const OP: &str = "conv2d dX";
+        let mut work = self.begin(OP, stream, [dx.as_view(), w, dy])?;
+        let settings = self.settings(OP, dy, w)?;
+        if let Some(gate) = self.gate {
+            require_shape(OP, "the ReLU's output", gate.shape(), dx.shape())?;
+        }
+        let whole = Correlation {
+            windows: read(OP, &mut work, Some(dy))?.pixels(),
+            filters: read(OP, &mut work, Some(w))?.transposed(),
+            output: write(OP, &mut work, Some(&dx))?,
+            alpha: self.alpha,
+            bias: Images::NONE,
+            relu: false,
+            gate: read(OP, &mut work, self.gate)?,
+        };
+        if dx.is_empty() {
+            return Ok(());
+        }
+        let (phases, complete) = whole.backwards(&self.geometry);
+        // SAFETY: every tensor is declared, the shapes agree, and no two phases share a pixel.
+        unsafe {
+            if !complete {
+                settings.correlate(&mut work, &[whole.of_no_taps()])?;
+            }
+            settings.correlate(&mut work, &phases)
+        }
+    }
+
+    /// Enqueues `dw`, the gradient of the weights, and with it `db`, that of the bias.
+    pub fn weight_gradient(
+        &self,
+        stream: &Stream,
+        x: View<'_>,
+        dy: View<'_>,
+        dw: ViewMut<'_>,
+        db: Option<ViewMut<'_>>,
+    ) -> Result<()> {
+        const OP: &str = "conv2d dW";
+        let mut work = self.begin(OP, stream, [x, dw.as_view(), dy])?;
+        let settings = self.settings(OP, x, dy)?;
+        if let Some(db) = &db {
+            require_shape(OP, "the bias's gradient", db.shape(), &dw.shape()[..1])?;
+        }
+        let (weights, gradient) =
+            (write(OP, &mut work, Some(&dw))?, read(OP, &mut work, Some(dy))?);
+        let x = read(OP, &mut work, Some(x))?;
+        let windows = self.geometry.windows(x, weights.size(), gradient.size());
+        let bias = write(OP, &mut work, db.as_ref())?;
+        // SAFETY: every tensor is declared, and the shapes agree.
+        unsafe {
+            settings
+                .weight_gradient(&mut work, &WeightGradient { windows, gradient, weights, bias })
+        }
+    }
+
+    /// Enqueues `db` alone: the sum of `dy` over its batch and pixels.
+    pub fn bias_gradient(&self, stream: &Stream, dy: View<'_>, db: ViewMut<'_>) -> Result<()> {
+        const OP: &str = "conv2d db";
+        let &[batch, outputs, height, width] = dy.shape() else {
+            return Err(Error::shape(
+                OP,
+                format!("the gradient {:?} must have four axes", dy.shape()),
+            ));
+        };
+        require_shape(OP, "the bias's gradient", db.shape(), &[outputs])?;
+        // This is the weight gradient of a 1 by 1 kernel with no input channels.
+        let x = [batch, 0, height.max(1), width.max(1)];
+        Self::new().geometry.output_shape(OP, &x, &[outputs, 0, 1, 1])?;
+        let settings = self.settings(OP, dy, dy)?;
+
+        let mut work = stream.work(OP)?;
+        work.note_cost(dy.len() as u64, bytes(&dy));
+        let (gradient, bias) = (read(OP, &mut work, Some(dy))?, write(OP, &mut work, Some(&db))?);
+        let windows = Images { shape: [batch, height, width, 0], ..gradient }.pixels();
+        let problem = WeightGradient { windows, gradient, weights: Images::NONE, bias };
+        // SAFETY: both tensors are declared, and there are no weights to write.
+        unsafe { settings.weight_gradient(&mut work, &problem) }
+    }
+
+    /// Checks that an input, weights and an output fit together, and takes the stream.
+    fn begin<'s>(
+        &self,
+        op: &'static str,
+        stream: &'s Stream,
+        [x, w, y]: [View<'_>; 3],
+    ) -> Result<Work<'s>> {
+        let expected = self.geometry.output_shape(op, x.shape(), w.shape())?;
+        require_shape(op, "the output", y.shape(), &expected)?;
+        let mut work = stream.work(op)?;
+        let [batch, _, height, width] = expected;
+        let flops = 2 * (batch * height * width) as u64 * w.len() as u64;
+        work.note_cost(flops, bytes(&x).saturating_add(bytes(&w)).saturating_add(bytes(&y)));
+        Ok(work)
+    }
+
+    fn settings(&self, op: &'static str, a: View<'_>, b: View<'_>) -> Result<Settings<'a>> {
+        let precision = self.precision.unwrap_or(Precision::following(a.dtype(), b.dtype()));
+        if let Some(name) = self.kernel {
+            MatmulKernel::find(name, precision)?;
+        }
+        Ok(Settings {
+            precision,
+            storage: precision.storage().float(op)?,
+            path: if self.kernel.is_some() { ConvPath::Im2col } else { self.path },
+            choice: self.kernel.map_or(Choice::Dispatch, Choice::Kernel),
+            workspace: self.workspace,
+        })
+    }
+}
+
+/// How a checked problem is to be run.
+struct Settings<'a> {
+    precision: Precision,
+    storage: Float,
+    path: ConvPath,
+    choice: Choice<'a>,
+    workspace: usize,
+}
+
+impl Settings<'_> {
+    /// # Safety
+    ///
+    /// The problems' tensors must be declared to `work`, with shapes that agree. All read the same
+    /// images, and each has an output of its own that is not empty.
+    unsafe fn correlate(&self, work: &mut Work<'_>, problems: &[Correlation]) -> Result<()> {
+        let each = match self.path {
+            _ if work.is_cpu() => cpu::correlate,
+            ConvPath::Im2col => explicit::correlate,
+            // SAFETY: the caller's.
+            ConvPath::Implicit => return unsafe { implicit::correlate(work, self, problems) },
+        };
+        // SAFETY: the caller's.
+        problems.iter().try_for_each(|problem| unsafe { each(work, self, problem) })
+    }
+
+    /// # Safety
+    ///
+    /// The problem's tensors must be declared to `work`, with shapes that agree.
+    unsafe fn weight_gradient(&self, work: &mut Work<'_>, problem: &WeightGradient) -> Result<()> {
+        let run = match self.path {
+            _ if problem.gradient.channels() == 0 => return Ok(()),
+            _ if work.is_cpu() => cpu::weight_gradient,
+            ConvPath::Im2col => explicit::weight_gradient,
+            ConvPath::Implicit => implicit::weight_gradient,
+        };
+        // SAFETY: the caller's.
+        unsafe { run(work, self, problem) }
+    }
+}
+
+fn read(op: &'static str, work: &mut Work<'_>, view: Option<View<'_>>) -> Result<Images> {
+    view.map_or(Ok(Images::NONE), |view| work.read(&view).and_then(|_| Images::of(op, &view)))
+}
+
+fn write(op: &'static str, work: &mut Work<'_>, view: Option<&ViewMut<'_>>) -> Result<Images> {
+    view.map_or(Ok(Images::NONE), |view| {
+        work.write(view).and_then(|_| Images::of(op, &view.as_view()))
+    })
+}
+
+fn bytes(view: &View<'_>) -> u64 {
+    view.len().saturating_mul(view.dtype().size()) as u64
+}
+
+fn require_shape(op: &'static str, what: &str, found: &[usize], expected: &[usize]) -> Result<()> {
+    if found == expected {
+        return Ok(());
+    }
+    Err(Error::shape(op, format!("{what} has shape {found:?}, and must have {expected:?}")))
+}

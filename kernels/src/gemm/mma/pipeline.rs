@@ -40,7 +40,8 @@ impl Block {
 
     /// Its shared memory: the ring, which the finished sums then overwrite.
     pub const fn shared_bytes(self) -> u32 {
-        let (ring, sums) = (self.stages * self.stage_bytes(), self.warps[2] * self.m * self.pitch());
+        let (ring, sums) =
+            (self.stages * self.stage_bytes(), self.warps[2] * self.m * self.pitch());
         assert!(4 * sums <= ring);
         ring
     }

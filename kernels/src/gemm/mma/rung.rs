@@ -72,7 +72,11 @@ fn gemm(args: &GemmArgs) {
     }
     thread::sync_threads();
     let corner = [tile.output, tile.row, tile.col];
-    args.epilogue.store_tile::<SIDE, SIDE, C_PITCH, THREADS>(c_tile, corner, thread::thread_idx_x());
+    args.epilogue.store_tile::<SIDE, SIDE, C_PITCH, THREADS>(
+        c_tile,
+        corner,
+        thread::thread_idx_x(),
+    );
 }
 
 /// Starts to copy rows `first..` of `matrix` from step `k` on, with zeros past its edges.
@@ -83,7 +87,11 @@ fn copy_tile(to: Shared<u16>, matrix: Matrix, first: u32, rows: u32, k: u32, til
         let (row, col) = (pass * THREADS / across + thread / across, thread % across * RUN);
         let from = matrix.at::<u16>(tile.batch, first + row, 0).add((k + col).into());
         let valid = if first + row < rows { tile.k_end.saturating_sub(k + col) } else { 0 };
-        copy_async::copy::<[u16; 8]>(to.add(row * PITCH + col).cast(), from.cast(), 2 * valid.min(RUN));
+        copy_async::copy::<[u16; 8]>(
+            to.add(row * PITCH + col).cast(),
+            from.cast(),
+            2 * valid.min(RUN),
+        );
     }
 }
 

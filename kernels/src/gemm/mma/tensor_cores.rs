@@ -107,7 +107,8 @@ impl<T: Operand, S: Tiling> Engine for TensorCores<T, S> {
             let line = if is_dealt(a) { eight / 4 * 32 + eight % 4 + 4 * g } else { 8 * eight + g };
             let (row, i, first) = (corner.add(line * block.pitch()), eight / 2, eight % 2 * 2);
             let sum = |eight: u32, col: u32| {
-                self.sums[i as usize][eight as usize / 2][eight as usize % 2][(first + col) as usize]
+                self.sums[i as usize][eight as usize / 2][eight as usize % 2]
+                    [(first + col) as usize]
             };
             let own = row.add(across * Self::COLS);
             for j in 0..Self::COLS / 8 {
@@ -144,7 +145,13 @@ fn is_dealt(panel: Panel) -> bool {
 /// Reads 32 bytes of k from `step` on, in `lines` lines from `first` on. `ldmatrix` fills four
 /// adjacent registers, so it is asked for the order in which `mma.sync` wants them.
 #[inline(always)]
-fn read_groups(panel: Panel, first: u32, lines: u32, step: u32, is_a: bool) -> [Group; MOST_GROUPS] {
+fn read_groups(
+    panel: Panel,
+    first: u32,
+    lines: u32,
+    step: u32,
+    is_a: bool,
+) -> [Group; MOST_GROUPS] {
     let mut groups = [[[0; 2]; 2]; MOST_GROUPS];
     if is_dealt(panel) {
         let [g, t] = lane_position();
