@@ -17,28 +17,35 @@ const PIXELS: u32 = 128;
 const CHANNELS: u32 = 32;
 const TAPS: u32 = 16;
 
-/// Where the part of shared memory that follows the patches starts, in elements.
-const AFTER_PATCHES: u32 = TAPS * PIXELS;
+/// A panel in shared memory has a row for each tap. The padding lets a warp write a column.
+const PITCH: u32 = PIXELS + 4;
 const SUMS_PITCH: u32 = CHANNELS + 4;
 
-/// This thread's `N` elements of a panel of `LINES` rows by [`TAPS`] columns.
-struct Elements<const LINES: u32, const N: usize>([f32; N]);
+/// A thread's `N` elements of a panel, `step` apart from `first` on. Pairs are line and tap.
+struct Elements<const N: usize> {
+    values: [f32; N],
+    first: [u32; 2],
+    step: [u32; 2],
+}
 
-impl<const LINES: u32, const N: usize> Elements<LINES, N> {
+impl<const N: usize> Elements<N> {
+    /// Starts the loads, for the panel at `corner` of `patches`. A thread keeps to one place along
+    /// `axis`, of length `len`. Where that axis is the one that the main loop does not walk along,
+    /// few registers carry over from one step to the next.
     #[inline(always)]
-    fn load(patches: &Patches, [row, col]: [u32; 2]) -> Self {
-        const { assert!(N as u32 * THREADS == LINES * TAPS) };
+    fn load(patches: &Patches, corner: [u32; 2], axis: usize, len: u32) -> Self {
         let thread = thread::thread_idx_x() % THREADS;
-        let first = [row + thread % LINES, col + thread / LINES];
-        Self(patches.load::<u32, N>(first, [0, THREADS / LINES]))
+        let (mut first, mut step) = ([thread / len; 2], [THREADS / len; 2]);
+        (first[axis], step[axis]) = (thread % len, 0);
+        let values = patches.load::<u32, N>([corner[0] + first[0], corner[1] + first[1]], step);
+        Self { values, first, step }
     }
 
-    /// Writes them to a panel that has a row for each tap.
     #[inline(always)]
     fn store(self, panel: Shared<f32>, rounding: Rounding) {
-        let values = rounding.apply(self.0);
+        let (values, start) = (rounding.apply(self.values), self.first[1] * PITCH + self.first[0]);
         for i in 0..N {
-            panel.add(thread::thread_idx_x()).add(i as u32 * THREADS).store(values[i]);
+            panel.add(start).add(i as u32 * (self.step[1] * PITCH + self.step[0])).store(values[i]);
         }
     }
 }
@@ -47,19 +54,19 @@ impl<const LINES: u32, const N: usize> Elements<LINES, N> {
 #[inline(always)]
 fn correlate(args: &CorrelationArgs) {
     let tile = Tile::of_block::<PIXELS, CHANNELS>(&args.shape);
-    let (patches, filters) = (Shared::base(), Shared::base().add(AFTER_PATCHES));
+    let (patches, filters) = (Shared::base(), Shared::base().add(TAPS * PITCH));
     let (row, col) = (thread::thread_idx_x() / 8 * 4, thread::thread_idx_x() % 8 * 4);
 
     let (mut sums, mut first) = ([[0.0; 4]; 4], 0);
     while first < args.shape.k {
-        let own_patches = Elements::<PIXELS, 8>::load(&args.patches, [tile.row, first]);
-        let own_filters = Elements::<CHANNELS, 2>::load(&args.filters, [tile.col, first]);
+        let own_patches = Elements::<8>::load(&args.patches, [tile.row, first], 0, PIXELS);
+        let own_filters = Elements::<2>::load(&args.filters, [tile.col, first], 0, CHANNELS);
         own_patches.store(patches, args.rounding);
         own_filters.store(filters, args.rounding);
         thread::sync_threads();
         for tap in 0..TAPS.min(args.shape.k - first) {
-            let a: [f32; 4] = patches.add(tap * PIXELS + row).cast().load();
-            let b: [f32; 4] = filters.add(tap * CHANNELS + col).cast().load();
+            let a: [f32; 4] = patches.add(tap * PITCH + row).cast().load();
+            let b: [f32; 4] = filters.add(tap * PITCH + col).cast().load();
             for i in 0..4 {
                 for j in 0..4 {
                     sums[i][j] = fma(a[i], b[j], sums[i][j]);
@@ -110,7 +117,7 @@ fn weight_gradient(args: &GradientArgs) {
 
     let (mut sums, mut first) = ([[0.0; 4]; RUNS as usize], tile.k_start);
     while first < tile.k_end {
-        let own_patches = Elements::<PIXELS, 8>::load(&args.patches, [first, tile.col]);
+        let own_patches = Elements::<8>::load(&args.patches, [first, tile.col], 1, TAPS);
         let (mut indices, mut exist) = ([0; OWN], [false; OWN]);
         for i in 0..OWN {
             (indices[i], exist[i]) = (index.into(), (i as u32) < own_end.saturating_sub(first));
@@ -126,8 +133,7 @@ fn weight_gradient(args: &GradientArgs) {
             if (tap as u32) < taps {
                 let (sum, row) = (&mut sums[tap / 4][tap % 4], patches.add(own_start));
                 for quad in 0..OWN / 4 {
-                    let run: [f32; 4] =
-                        row.add(tap as u32 * PIXELS + 4 * quad as u32).cast().load();
+                    let run: [f32; 4] = row.add(tap as u32 * PITCH + 4 * quad as u32).cast().load();
                     for i in 0..4 {
                         *sum = fma(own[4 * quad + i], run[i], *sum);
                     }
