@@ -7,13 +7,14 @@ mod npy;
 mod options;
 mod plot;
 mod table;
+mod trace;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{Context, bench, info, matmul, tune};
+use crate::commands::{Context, bench, eval, info, matmul, predict, profile, train, tune};
 use crate::console::Console;
 use crate::failure::{Failure, Result};
 
@@ -42,6 +43,10 @@ Examples:
 enum Command {
     Info(info::Info),
     Matmul(matmul::Matmul),
+    Train(train::Train),
+    Eval(eval::Eval),
+    Predict(predict::Predict),
+    Profile(profile::Profile),
     #[command(subcommand)]
     Bench(bench::Benchmark),
     Tune(tune::Tune),
@@ -69,6 +74,10 @@ fn run(command: Command, context: &Context) -> Result {
     match command {
         Command::Info(info) => info.run(context),
         Command::Matmul(matmul) => matmul.run(context),
+        Command::Train(train) => train.run(context),
+        Command::Eval(eval) => eval.run(context),
+        Command::Predict(predict) => predict.run(context),
+        Command::Profile(profile) => profile.run(context),
         Command::Bench(benchmark) => benchmark.run(context),
         Command::Tune(tune) => tune.run(context),
         Command::Completions { shell } => {

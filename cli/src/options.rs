@@ -5,11 +5,28 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ferrotile::Precision;
+use ferrotile::optim::Rule;
+use ferrotile::train::Model;
 use ferrotile_bench::{Layout, Shape};
 
 pub fn precision() -> impl TypedValueParser<Value = Precision> {
     let names = Precision::ALL.iter().map(|precision| precision.name());
     PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
+pub fn model() -> impl TypedValueParser<Value = Model> {
+    PossibleValuesParser::new(Model::ALL.iter().map(|model| model.name()))
+        .try_map(|name| name.parse())
+}
+
+pub fn optimizer() -> impl TypedValueParser<Value = Rule> {
+    let names = [Rule::ADADELTA, Rule::SGD, Rule::ADAM].map(Rule::name);
+    PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
+pub fn factor(text: &str) -> Result<f32, &'static str> {
+    let usable = |value: &f32| *value >= 0.0 && value.is_finite();
+    text.parse().ok().filter(usable).ok_or("expected a finite number from 0 up")
 }
 
 pub fn svg_path(text: &str) -> Result<PathBuf, String> {

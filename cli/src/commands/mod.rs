@@ -1,8 +1,13 @@
 //! One module a command: its arguments, and how its results are shown.
 
 pub mod bench;
+mod dataset;
+pub mod eval;
 pub mod info;
 pub mod matmul;
+pub mod predict;
+pub mod profile;
+pub mod train;
 pub mod tune;
 
 use ferrotile::ops::MatmulKernel;
