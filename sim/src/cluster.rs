@@ -10,6 +10,7 @@ use crate::isa::{
     WgmmaGroups,
 };
 use crate::launch::{Launch, position};
+use crate::pool::Loan;
 use crate::sites::Site;
 
 pub(crate) const WARP: usize = 32;
@@ -106,8 +107,8 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// Makes this the `index`-th cluster of the launch, with shared memory from `spare`.
-    pub fn new(launch: &Launch, index: u32, serial: u32, spare: &mut Vec<SharedMemory>) -> Self {
+    /// Makes this the `index`-th cluster of the launch, with shared memory from `loan`.
+    pub fn new(launch: &Launch, index: u32, serial: u32, loan: &mut Loan) -> Self {
         let existing = launch.block_threads();
         let threads_a_block = existing.next_multiple_of(WARP);
         let ranks = launch.cluster as usize;
@@ -140,16 +141,12 @@ impl Cluster {
                 results: [[0; 4]; WARP],
             }
         };
-        let block = |rank: usize| {
-            let mut shared = spare.pop().unwrap_or_default();
-            shared.grow_to(launch.shared_bytes as usize);
-            Block {
-                position: position(u64::from(index) * ranks as u64 + rank as u64, launch.grid),
-                shared,
-                live_threads: existing,
-                warpgroups: (0..existing / WARPGROUP).map(|_| TensorCore::default()).collect(),
-                ..Block::default()
-            }
+        let block = |rank: usize| Block {
+            position: position(u64::from(index) * ranks as u64 + rank as u64, launch.grid),
+            shared: loan.shared_memory(launch.shared_bytes as usize),
+            live_threads: existing,
+            warpgroups: (0..existing / WARPGROUP).map(|_| TensorCore::default()).collect(),
+            ..Block::default()
         };
         let warps = ranks * threads_a_block / WARP;
         Self {

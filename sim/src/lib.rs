@@ -26,6 +26,7 @@ mod launch;
 mod machine;
 mod memory;
 pub mod mutation;
+mod pool;
 mod random;
 mod scheduler;
 mod sites;

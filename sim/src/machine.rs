@@ -133,6 +133,10 @@ pub(crate) fn install<T>(machine: &mut Machine, body: impl FnOnce() -> T) -> T {
     body()
 }
 
+pub(crate) fn is_installed() -> bool {
+    !MACHINE.get().is_null()
+}
+
 /// Lends the installed machine. `action` must not call `with`, [`suspend`] or a kernel.
 #[inline(always)]
 #[track_caller]

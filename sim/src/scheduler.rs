@@ -1,21 +1,19 @@
 //! Runs each GPU thread as a coroutine, a warp at a time, in an order that the seed decides.
 
 use std::any::Any;
-use std::cell::RefCell;
+
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult};
 
-use crate::check::SharedMemory;
 use crate::cluster::{Cluster, State, WARP};
 use crate::fault::{Check, problem, require};
 use crate::machine::{self, Machine, with};
+use crate::pool::Loan;
 use crate::{Counters, Fault, FaultKind, Launch, Memory, isa};
 
-/// Address space, of which a thread touches a page or two. A panic's backtrace needs the rest.
-const STACK_BYTES: usize = 512 * 1024;
 /// Races show whatever the order, so few clusters are interleaved; more join only when these wait.
 const INTERLEAVED: usize = 2;
 /// How often spinning threads may look again, with nothing else to run, before it is a deadlock.
@@ -38,17 +36,19 @@ pub fn run(memory: &mut Memory, launch: &Launch, body: &dyn Fn()) -> Result<Coun
             detail: limit.into(),
         });
     }
+    let threads = INTERLEAVED * launch.cluster as usize * launch.block_threads();
+    // A launch from inside a kernel would wait for itself.
+    let loan = Loan::new(threads, !machine::is_installed());
     let mut machine = Machine::new(launch.clone(), mem::take(memory));
     let flops_before = isa::scalar_flops();
     let outcome = machine::install(&mut machine, || {
-        let mut scheduler =
-            Scheduler { body, resident: Vec::new(), started: 0, spare: SPARE.take() };
+        let mut scheduler = Scheduler { body, resident: Vec::new(), started: 0, loan };
         let outcome = catch_unwind(AssertUnwindSafe(|| scheduler.run(launch)));
         let outcome = outcome.unwrap_or_else(|payload| {
             Err(problem(FaultKind::Panic, format_args!("{}", panic_message(&*payload))))
         });
         let outcome = outcome.map_err(|problem| with(|machine| machine.fault(*problem)));
-        SPARE.set(scheduler.dismantle());
+        scheduler.dismantle();
         outcome
     });
     *memory = machine.memory;
@@ -61,17 +61,6 @@ pub fn run(memory: &mut Memory, launch: &Launch, body: &dyn Fn()) -> Result<Coun
 fn panic_message(payload: &(dyn Any + Send)) -> &str {
     let formatted = payload.downcast_ref::<String>().map(String::as_str);
     formatted.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("the kernel panicked")
-}
-
-/// What is slow to make, kept between launches.
-#[derive(Default)]
-struct Spare {
-    stacks: Vec<DefaultStack>,
-    shared: Vec<SharedMemory>,
-}
-
-thread_local! {
-    static SPARE: RefCell<Spare> = RefCell::default();
 }
 
 type Fiber = Coroutine<(), (), (), DefaultStack>;
@@ -87,7 +76,7 @@ struct Scheduler<'a> {
     body: &'a dyn Fn(),
     resident: Vec<Resident>,
     started: u32,
-    spare: Spare,
+    loan: Loan,
 }
 
 impl Scheduler<'_> {
@@ -120,7 +109,7 @@ impl Scheduler<'_> {
         else {
             return false;
         };
-        let cluster = Box::new(Cluster::new(launch, self.started, serial, &mut self.spare.shared));
+        let cluster = Box::new(Cluster::new(launch, self.started, serial, &mut self.loan));
         let fibers = cluster.threads.iter().map(|_| None).collect();
         self.resident.push(Resident { cluster, fibers });
         self.started += 1;
@@ -147,7 +136,7 @@ impl Scheduler<'_> {
             self.swap_in(index);
             if self.resident[index].cluster.is_finished() {
                 let blocks = self.resident.remove(index).cluster.blocks;
-                self.spare.shared.extend(blocks.into_iter().map(|block| block.shared));
+                self.loan.shared.extend(blocks.into_iter().map(|block| block.shared));
             }
             if moved {
                 return Ok(true);
@@ -180,14 +169,7 @@ impl Scheduler<'_> {
         let fiber = match slot {
             Some(fiber) => fiber,
             None => {
-                let stack =
-                    self.spare.stacks.pop().map_or_else(|| DefaultStack::new(STACK_BYTES), Ok);
-                let stack = stack.map_err(|error| {
-                    problem(
-                        FaultKind::InvalidLaunch,
-                        format_args!("no memory for a thread's stack: {error}"),
-                    )
-                })?;
+                let stack = self.loan.stack()?;
                 let body = self.body;
                 // SAFETY: the coroutine borrows only `body`, and never runs after `dismantle`.
                 slot.insert(unsafe {
@@ -203,23 +185,22 @@ impl Scheduler<'_> {
                 machine.problem.take().map_or(Ok(()), Err)
             }),
             CoroutineResult::Return(()) => {
-                self.spare.stacks.extend(slot.take().map(Fiber::into_stack));
+                self.loan.stacks.extend(slot.take().map(Fiber::into_stack));
                 with(Machine::exit_thread)
             }
         }
     }
 
     /// Unwinds the threads that a fault left unfinished, and keeps their stacks.
-    fn dismantle(mut self) -> Spare {
+    fn dismantle(mut self) {
         for mut fiber in self.resident.into_iter().flat_map(|resident| resident.fibers).flatten() {
             if cfg!(panic = "unwind") {
                 fiber.force_unwind();
-                self.spare.stacks.push(fiber.into_stack());
+                self.loan.stacks.push(fiber.into_stack());
             } else {
                 mem::forget(fiber);
             }
         }
-        self.spare
     }
 }
 

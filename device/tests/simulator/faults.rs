@@ -347,6 +347,15 @@ fn warpgroups_claim_more_registers_than_exist() {
 }
 
 #[test]
+fn more_arrivals_than_an_mbarrier_counts() {
+    expect(Rig::new(1, 1, 136), IllegalInstruction, "one arrival too many", || {
+        let barrier = new_barrier(1);
+        barrier.arrive_expecting(128);
+        barrier.arrive(); // at fault
+    });
+}
+
+#[test]
 fn panic_in_a_kernel() {
     expect(Rig::new(1, 64, 0), Panic, "thread [37, 0, 0], after", || {
         thread::sync_threads(); // at fault

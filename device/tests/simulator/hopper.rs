@@ -1,9 +1,11 @@
 //! TMA, `wgmma` and clusters, alone and in a warp-specialised pipeline.
 
+use ferrotile_device::convert::f32_to_bf16;
 use ferrotile_device::mma::{Bf16, Format};
 use ferrotile_device::tma::{self, Tensor, TensorMap};
 use ferrotile_device::wgmma::{self, Accumulator, Descriptor};
 use ferrotile_device::{Mbarrier, Shared, cluster, thread};
+use ferrotile_sim::isa;
 use ferrotile_sim::tma::Element;
 
 use crate::rig::{Rig, entry, matrix_map, me, shared, survivors};
@@ -90,6 +92,46 @@ fn wgmma_takes_tf32_from_registers_and_truncates() {
     };
     let expected: Vec<u32> = (0..64 * 16).map(|i| product(i / 16, i % 16, 8)).collect();
     rig.expect(multiply, out, &expected);
+}
+
+/// The layouts are the PTX manual's canonical ones.
+#[test]
+fn wgmma_follows_descriptors_of_every_swizzle() {
+    const LEADING: u32 = 2048;
+    const STRIDE: u32 = 8192;
+    for (mode, span) in [(0u64, 16), (3, 32), (2, 64), (1, 128)] {
+        for mn_major in [false, true] {
+            let place = |line: u32, k: u32| {
+                let offset = match (mn_major, mode) {
+                    (false, 0) => line % 8 * 16 + line / 8 * STRIDE + k % 8 * 2 + k / 8 * LEADING,
+                    (false, _) => line % 8 * span + line / 8 * STRIDE + k * 2,
+                    (true, 0) => line % 8 * 2 + line / 8 * STRIDE + k % 8 * 16 + k / 8 * LEADING,
+                    (true, _) => {
+                        2 * line % span + 2 * line / span * LEADING + k % 8 * span + k / 8 * STRIDE
+                    }
+                };
+                shared::<u16>(offset ^ (offset / 128 % (span / 16) * 16))
+            };
+            let square = || {
+                for k in (me() / 64..16).step_by(2) {
+                    place(me() % 64, k).store(f32_to_bf16(entry(me() % 64, k)));
+                }
+                tma::fence_shared();
+                thread::sync_threads();
+                let fields =
+                    [shared::<u8>(0).address(), LEADING, STRIDE].map(|bytes| u64::from(bytes / 16));
+                let descriptor = fields[0] | fields[1] << 16 | fields[2] << 32 | mode << 62;
+                let (mut sums, a) = ([0.0; 32], isa::WgmmaA::Shared { descriptor, mn_major });
+                wgmma::fence();
+                isa::wgmma(isa::Format::Bf16, &mut sums, a, descriptor, mn_major, false);
+                for (i, sum) in (0..).zip(sums) {
+                    let (row, column) = place_of_sum(i);
+                    assert_eq!(sum, (0..16).map(|k| entry(row, k) * entry(column, k)).sum::<f32>());
+                }
+            };
+            Rig::new(1, 128, 8 * STRIDE).run(square).unwrap();
+        }
+    }
 }
 
 /// The row and column of register `i` of the calling thread's accumulator.

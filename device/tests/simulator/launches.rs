@@ -1,6 +1,7 @@
 //! Launch shapes, seeds and the limits of the host's side.
 
 use std::cell::RefCell;
+use std::sync::Barrier;
 
 use ferrotile_device::thread;
 use ferrotile_sim::tma::{Element, TensorMapSpec, encode};
@@ -38,18 +39,22 @@ fn the_seed_decides_the_order() {
     assert_ne!(order(1), order(2));
 }
 
+/// Between them, these launches have more threads than a process can have stacks.
 #[test]
 fn os_threads_simulate_side_by_side() {
+    let start = Barrier::new(24);
     std::thread::scope(|scope| {
-        for value in 0..4 {
+        for value in 0..24 {
+            let start = &start;
             scope.spawn(move || {
-                let mut rig = Rig::new(1, 64, 0);
-                let out = rig.zeros(64);
+                let mut rig = Rig::new(2, 1024, 0);
+                let out = rig.zeros(2048);
                 let fill = || {
                     thread::sync_threads();
-                    out.add(me().into()).store(value);
+                    out.add((thread::block_idx_x() * 1024 + me()).into()).store(value);
                 };
-                rig.expect(fill, out, &[value; 64]);
+                start.wait();
+                rig.expect(fill, out, &[value; 2048]);
             });
         }
     });

@@ -126,6 +126,9 @@ pub fn operands_round_to_nearest(suite: &Suite) {
         let product = Product::new(Matrix::filled(8, 8, a), Matrix::filled(8, 8, b));
         suite.check_all(&product.in_layout(Precision::F32, layout));
     }
+    // Ties go to even, in tf32 and f16 and then in bf16.
+    let ties = Matrix::new(8, 8, |row, _| [1024.5, 1025.5, 1028.0, 1036.0][row % 4]);
+    suite.check_all(&Product::new(ties, Matrix::filled(8, 8, 1.0)));
 }
 
 /// The target's product with k shared among as many blocks as it can be.

@@ -8,10 +8,12 @@
 //! | `FERROTILE_TEST_KERNEL=a,b` | only kernels whose name contains `a` or `b`; `default` is dispatch |
 //! | `FERROTILE_TEST_SEED=N` | other random cases, and another schedule on `sim` |
 //! | `FERROTILE_TEST_SMALL=1` | the sizes of `sim` on the GPU too, for the sanitizer |
+//! | `FERROTILE_TEST_SHARE=I/N` | every N-th kernel from the I-th, to spread a run over processes |
 
 mod add;
 mod cases;
 mod huge;
+mod loading;
 mod matrix;
 #[cfg(feature = "sim")]
 mod mutation;

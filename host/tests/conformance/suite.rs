@@ -1,10 +1,10 @@
 //! What is tested: a device, and every way of multiplying on it.
 
 use std::env;
-use std::sync::{Mutex, Once};
+use std::sync::Mutex;
 
 use ferrotile::ops::{Gemm, MatmulKernel, Precision};
-use ferrotile::{Card, Device, DeviceKind, DeviceOptions, LaunchShape, Stream};
+use ferrotile::{Card, Device, DeviceKind, DeviceOptions, Stream};
 
 use rayon::prelude::*;
 
@@ -68,16 +68,6 @@ impl Suite {
         let device = options.open(&format!("{kind:?}").to_lowercase()).unwrap();
         let mut kernels = MatmulKernel::all();
         kernels.retain(|kernel| device.info().can_run(kernel.info()).is_ok());
-        if kind == DeviceKind::Cuda {
-            // The driver compiles a kernel on first use. Left to the tests, all would start on the same one.
-            static COMPILED: Once = Once::new();
-            COMPILED.call_once(|| {
-                kernels.par_iter().filter(|kernel| is_selected(kernel.name())).for_each(|kernel| {
-                    let _ = device
-                        .resources(kernel.info(), LaunchShape::linear(1, kernel.info().threads));
-                });
-            });
-        }
         let by_default = Precision::ALL.iter().map(|&precision| (precision, None));
         let ways =
             by_default.chain(kernels.into_iter().map(|kernel| (kernel.precision(), Some(kernel))));
@@ -87,11 +77,10 @@ impl Suite {
             stream: device.stream().unwrap(),
             failure: Mutex::default(),
         };
-        let targets: Vec<_> = ways.map(target).filter(|t| is_selected(t.name())).collect();
-        assert!(
-            !targets.is_empty() || kind == DeviceKind::Cpu || device.info().emulates.is_some(),
-            "no kernel is selected"
-        );
+        let targets: Vec<_> =
+            own_share(ways.map(target).filter(|t| is_selected(t.name()))).collect();
+        let is_known = MatmulKernel::all().iter().any(|kernel| is_selected(kernel.name()));
+        assert!(is_known || is_selected("default"), "FERROTILE_TEST_KERNEL selects nothing");
         Self { device, options, targets }
     }
 
@@ -169,4 +158,11 @@ impl Suite {
 pub fn is_selected(name: &str) -> bool {
     env::var("FERROTILE_TEST_KERNEL")
         .map_or(true, |parts| parts.split(',').any(|part| name.contains(part)))
+}
+
+/// This process's part of `items`, where several share the work.
+pub fn own_share<T>(items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    let share = env::var("FERROTILE_TEST_SHARE").unwrap_or_else(|_| "0/1".into());
+    let (index, count) = share.split_once('/').expect("a share is written I/N");
+    items.skip(index.parse().unwrap()).step_by(count.parse().unwrap())
 }

@@ -1,0 +1,25 @@
+//! The driver accepts every matmul kernel, in the form that each kind of card gets.
+
+use ferrotile::{Card, Device, LaunchShape};
+use ferrotile_kernels::gemm::{hopper, ladder, mma, simt};
+
+use crate::suite::{is_selected, own_share};
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_kernel_loads_and_fits_an_sm() {
+    let devices =
+        [Device::cuda(0), Device::options().emulate(Card::Sm86).open("cuda")].map(Result::unwrap);
+    let kernels =
+        [ladder::KERNELS, simt::KERNELS, mma::KERNELS, hopper::KERNELS].into_iter().flatten();
+    let kernels: Vec<_> =
+        kernels.filter(|kernel| is_selected(kernel.name)).map(|kernel| kernel.info()).collect();
+    let pairs =
+        devices.iter().flat_map(|device| kernels.iter().map(move |&kernel| (device, kernel)));
+    for (device, kernel) in
+        own_share(pairs.filter(|(device, kernel)| device.info().can_run(kernel).is_ok()))
+    {
+        let resources = device.resources(kernel, LaunchShape::linear(1, kernel.threads)).unwrap();
+        assert!(resources.blocks_per_sm >= 1, "{}", kernel.name);
+    }
+}
