@@ -2,33 +2,8 @@
 
 use ferrotile_device::convert::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16, round_to_tf32};
 
+use crate::divisor::Divisor;
 use crate::strided::Floats;
-
-/// Divides numbers below 2³¹ by one multiplication, since a GPU has no divider.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-struct Divisor {
-    value: u32,
-    /// `2^(31 + shift) / value`, rounded up.
-    multiplier: u32,
-    shift: u32,
-}
-
-impl Divisor {
-    const fn new(value: u32) -> Self {
-        let value = if value == 0 { 1 } else { value };
-        let shift = value.next_power_of_two().ilog2();
-        Self { value, multiplier: (1u64 << (31 + shift)).div_ceil(value as u64) as u32, shift }
-    }
-
-    /// The quotient and the remainder.
-    #[inline(always)]
-    fn divide(self, dividend: u32) -> (u32, u32) {
-        let high = (u64::from(dividend << 1) * u64::from(self.multiplier)) >> 32;
-        let quotient = high as u32 >> self.shift;
-        (quotient, dividend - quotient * self.value)
-    }
-}
 
 /// Numbers the positions along three axes, the last of them fastest.
 #[derive(Clone, Copy, Debug)]
@@ -42,12 +17,9 @@ pub struct Unravel {
 
 impl Unravel {
     /// For axes of these sizes, whose product is below 2³¹.
-    pub const fn new([outer, middle, inner]: [u32; 3]) -> Self {
-        Self {
-            len: outer * middle * inner,
-            middle: Divisor::new(middle),
-            inner: Divisor::new(inner),
-        }
+    pub fn new([outer, middle, inner]: [u32; 3]) -> Self {
+        let divisor = |size: u32| Divisor::new(size.max(1));
+        Self { len: outer * middle * inner, middle: divisor(middle), inner: divisor(inner) }
     }
 
     /// Position number `index`.
@@ -191,22 +163,5 @@ impl Patches {
             (indices[i], exist[i]) = self.locate::<I>(self.pixel(row), self.tap(col));
         }
         self.images.float.load_runs(self.images.place.base, indices, exist).map(|[value]| value)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Divisor;
-
-    #[test]
-    fn division_is_exact_up_to_the_limit() {
-        const LIMIT: u32 = i32::MAX as u32;
-        for value in (1..300).chain([65_535, 65_537, (1 << 30) + 1, LIMIT - 1, LIMIT]) {
-            let last_multiple = LIMIT / value * value;
-            for dividend in [0, value - 1, value, last_multiple - 1, last_multiple, LIMIT] {
-                let expected = (dividend / value, dividend % value);
-                assert_eq!(Divisor::new(value).divide(dividend), expected, "{dividend} / {value}");
-            }
-        }
     }
 }

@@ -114,9 +114,8 @@ fn rounding(precision: Precision) -> Rounding {
     }
 }
 
-fn shape([m, n, k]: [usize; 3], splits: usize, k_per_split: usize) -> Shape {
-    let [m, n, k, splits, k_per_split] = [m, n, k, splits, k_per_split].map(|size| size as u32);
-    Shape { m, n, k, batch: 1, splits, k_per_split }
+fn shape<A>(entry: &Implicit<A>, size: [usize; 3], splits: usize) -> Shape {
+    Shape::new(size.map(|size| size as u32), 1, splits as u32, entry.tile)
 }
 
 fn launch_shape<A>(entry: &Implicit<A>, shape: &Shape) -> LaunchShape {
@@ -173,7 +172,7 @@ pub(super) unsafe fn correlate(
                     patches: windows.patches(),
                     filters: filters.whole().patches(),
                     output: part.kernel_output(),
-                    shape: shape([windows.rows(), size[1], windows.cols()], 1, windows.cols()),
+                    shape: shape(entry, [windows.rows(), size[1], windows.cols()], 1),
                     rounding: rounding(settings.precision),
                 };
                 work.launch(&entry.kernel, launch_shape(entry, &args.shape), &args)?;
@@ -232,7 +231,7 @@ pub(super) unsafe fn weight_gradient(
                 patches: windows.patches(),
                 gradient: gradient.flattened().unwrap_or(gradient).floats,
                 partials,
-                shape: shape([outputs, taps.max(1), windows.rows()], splits, steps_each * step),
+                shape: shape(entry, [outputs, taps.max(1), windows.rows()], splits),
                 rounding: rounding(settings.precision),
                 accumulate: (group.start > 0).into(),
             };
