@@ -13,14 +13,14 @@ options=("${@:2}")
 
 artifacts=$(cd "$root" && cargo test --no-run --message-format=json-render-diagnostics "${options[@]}")
 executables() {
-    grep "\"profile\":{[^}]*\"test\":$1" <<<"$artifacts" |
+    grep "\"profile\":{[^}]*\"test\":$1" <<<"$artifacts" | grep -v '/builder/Cargo.toml"' |
         sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 }
 
 mkdir -p "$bundle"
 rm -f "$bundle"/*.test
 while read -r test; do
-    # Only the tests that need a GPU are marked as ignored.
+    # Outside the builder, only the tests that need a GPU are marked as ignored.
     if [[ $("$test" --list --ignored) == *": test"* ]]; then
         cp "$test" "$bundle/$(basename "$test").test"
     fi
