@@ -3,7 +3,7 @@
 use ferrotile_kernels::layers::random::draw;
 
 use super::Dropout;
-use crate::ops::{DropoutMask, Gemm, Mask, StepNumber};
+use crate::ops::{Convolution, DropoutMask, Gemm, Mask, StepNumber};
 use crate::{Precision, Result, Stream, ViewMut};
 
 /// The stream and the settings of a pass. A network makes one for each of its layers; make your
@@ -78,6 +78,12 @@ impl<'a> Context<'a> {
     pub fn gemm(&self) -> Gemm<'a> {
         let gemm = Gemm::new().precision(self.precision);
         if let Some(name) = self.kernel { gemm.kernel(name) } else { gemm }
+    }
+
+    /// A convolution with this context's precision and kernel.
+    pub fn convolution(&self) -> Convolution<'a> {
+        let convolution = Convolution::new().precision(self.precision);
+        if let Some(name) = self.kernel { convolution.kernel(name) } else { convolution }
     }
 
     /// The mask of `dropout` in this pass, if it drops anything.

@@ -57,7 +57,7 @@ impl Layer for Linear {
         if context.fusion.relu {
             product = product.relu();
         }
-        product.run(context.stream(), x, weight.t(), y.reborrow())?;
+        product.run_as(OP, context.stream(), x, weight.t(), y.reborrow())?;
         context.drop_from(y)
     }
 
@@ -71,9 +71,9 @@ impl Layer for Linear {
                 Some(scale) => context.gemm().alpha(scale).relu_gradient(x),
                 None => context.gemm(),
             };
-            product.run(stream, dy, weight, dx)?;
+            product.run_as("linear dX", stream, dy, weight, dx)?;
         }
-        context.gemm().run(stream, dy.t(), x, dw)?;
+        context.gemm().run_as("linear dW", stream, dy.t(), x, dw)?;
         match db {
             Some(db) if !context.fusion.defers_bias => bias_gradient(stream, dy, db),
             _ => Ok(()),

@@ -28,6 +28,7 @@
 
 mod activation;
 mod context;
+mod conv;
 mod flatten;
 mod layer;
 mod linear;
@@ -40,6 +41,7 @@ mod storage;
 
 pub use activation::{Dropout, LogSoftmax, Relu};
 pub use context::Context;
+pub use conv::Conv2d;
 pub use flatten::Flatten;
 pub use layer::{Backward, Layer};
 pub use linear::Linear;

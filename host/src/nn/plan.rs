@@ -12,7 +12,7 @@
 use std::any::Any;
 
 use super::context::Fusion;
-use super::{Dropout, Flatten, Layer, Linear, MaxPool2d, Relu};
+use super::{Conv2d, Dropout, Flatten, Layer, Linear, MaxPool2d, Relu};
 
 /// Some neighbouring layers, run by the first of them.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ pub(super) fn downcast<T: Layer>(layers: &[Box<dyn Layer>], index: usize) -> Opt
 
 pub(super) fn stages(layers: &[Box<dyn Layer>]) -> Vec<Stage> {
     let is_product =
-        |at| downcast::<Linear>(layers, at).is_some();
+        |at| downcast::<Linear>(layers, at).is_some() || downcast::<Conv2d>(layers, at).is_some();
     let is_pool = |at| downcast::<MaxPool2d>(layers, at).is_some();
     let dropout_at = |at| downcast::<Dropout>(layers, at).copied();
     // A flatten at the very end stays, since the network needs a stage to hold its output.

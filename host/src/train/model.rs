@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::data::Dataset;
-use crate::nn::{Dropout, Flatten, Linear, MaxPool2d, Relu, Sequential};
+use crate::nn::{Conv2d, Dropout, Flatten, Linear, MaxPool2d, Relu, Sequential};
 use crate::{Error, Result};
 
 /// The channels that reach the `cnn`'s pool.
@@ -81,7 +81,9 @@ impl Model {
                 let pooled = |side: usize| side.saturating_sub(TRIMMED) / 2;
                 let features = POOLED_CHANNELS * pooled(task.height) * pooled(task.width);
                 Sequential::new()
+                    .then(Conv2d::new(1, 32, [3, 3]))
                     .then(Relu)
+                    .then(Conv2d::new(32, POOLED_CHANNELS, [3, 3]))
                     .then(Relu)
                     .then(MaxPool2d::new([2, 2]))
                     .then(Dropout::channels(0.25))

@@ -104,7 +104,8 @@ fn pool_ties_and_nan(stream: &Stream) -> Result<()> {
 
 fn large_logits(stream: &Stream) -> Result<()> {
     let (logits, label) = (full(stream, &[1, 2], 1e8)?, Tensor::from_slice(stream, &[1], &[1u32])?);
-    let (mut loss, mut gradient) = (full(stream, &[1], f32::NAN)?, full(stream, &[1, 2], f32::NAN)?);
+    let (mut loss, mut gradient) =
+        (full(stream, &[1], f32::NAN)?, full(stream, &[1, 2], f32::NAN)?);
     let entropy = CrossEntropy::new().gradient(gradient.view_mut());
     entropy.run(stream, logits.view(), label.view(), loss.view_mut())?;
     assert_close("loss", &loss.to_vec(stream)?, &[std::f32::consts::LN_2], 1e-6);

@@ -158,10 +158,14 @@ fn another_run_is_not_resumed() -> Result<()> {
     let resume = |model: Model, data: &Dataset, optimizer| {
         let mut options = Options::default();
         options.optimizer = optimizer;
-        Trainer::new(&Device::cpu(), model.layers(data)?, data, &options)?.resume(&Checkpoint::read(&path)?)
+        Trainer::new(&Device::cpu(), model.layers(data)?, data, &options)?
+            .resume(&Checkpoint::read(&path)?)
     };
     resume(Model::Linear, &data, Rule::ADADELTA)?;
-    assert_error(resume(Model::Mlp, &data, Rule::ADADELTA), "linear model, and this run has the mlp");
+    assert_error(
+        resume(Model::Mlp, &data, Rule::ADADELTA),
+        "linear model, and this run has the mlp",
+    );
     assert_error(resume(Model::Linear, &data, Rule::ADAM), "the adadelta optimizer");
     assert_error(resume(Model::Linear, &stripes(9, 4), Rule::ADADELTA), "9 4×4 images");
     fs::write(&path, as_state_dict(&fs::read(&path).unwrap(), "")).unwrap();
@@ -173,5 +177,8 @@ fn another_run_is_not_resumed() -> Result<()> {
 fn an_unwritable_path_is_named() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("missing").join("run");
-    assert_error(trained(Model::Linear, &stripes(4, 2), &path), &format!("cannot write checkpoint {}", path.display()));
+    assert_error(
+        trained(Model::Linear, &stripes(4, 2), &path),
+        &format!("cannot write checkpoint {}", path.display()),
+    );
 }

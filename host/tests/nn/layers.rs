@@ -69,7 +69,8 @@ fn max_pool(device: &Device) -> Result<()> {
         let layer = || MaxPool2d::new(window).stride(stride);
         let pooled = layer().output_shape(&shape)?;
         // Few distinct values, so that there are ties.
-        let x: Vec<_> = random(3, shape.iter().product()).iter().map(|x| (x * 4.0).round()).collect();
+        let x: Vec<_> =
+            random(3, shape.iter().product()).iter().map(|x| (x * 4.0).round()).collect();
         let dy = random(4, pooled.iter().product());
 
         let (mut y, mut dx) = (Vec::new(), vec![0.0; x.len()]);
@@ -77,7 +78,8 @@ fn max_pool(device: &Device) -> Result<()> {
             for at in 0..pooled[2] * pooled[3] {
                 let (top, left) = (at / pooled[3] * stride[0], at % pooled[3] * stride[1]);
                 let corner = (plane * height + top) * width + left;
-                let places = (0..window[0] * window[1]).map(|i| corner + i / window[1] * width + i % window[1]);
+                let places = (0..window[0] * window[1])
+                    .map(|i| corner + i / window[1] * width + i % window[1]);
                 let best = places.reduce(|best, next| if x[next] > x[best] { next } else { best });
                 dx[best.unwrap()] += dy[y.len()];
                 y.push(x[best.unwrap()]);
@@ -109,7 +111,9 @@ fn dropout(device: &Device) -> Result<()> {
     for (layer, together) in [(Dropout::new(0.25), 1), (Dropout::channels(0.25), 6)] {
         let expected = on_cpu(training, layer)?;
         assert!(expected.iter().all(|&value| value == 0.0 || value == 1.0 / 0.75));
-        assert!(expected.chunks(together).all(|plane| plane.iter().all(|&value| value == plane[0])));
+        assert!(
+            expected.chunks(together).all(|plane| plane.iter().all(|&value| value == plane[0]))
+        );
         let dropped = expected.iter().filter(|&&value| value == 0.0).count() as f32;
         assert_close("share dropped", &[dropped / ones.len() as f32], &[0.25], 0.2);
         assert_ne!(expected, on_cpu(training.training(6), layer)?);
@@ -153,9 +157,11 @@ fn softmax_and_cross_entropy(device: &Device) -> Result<()> {
         assert_close("log-softmax", &passes.output, &logs, 1e-6);
         assert_close("its gradient", &passes.input_gradient, &dx, 1e-5);
 
-        let (mut loss, mut error) = (full(&stream, &[rows], 0.0)?, full(&stream, &[rows, cols], 9.0)?);
+        let (mut loss, mut error) =
+            (full(&stream, &[rows], 0.0)?, full(&stream, &[rows, cols], 9.0)?);
         let mut correct = Tensor::from_slice(&stream, &[1], &[100u32])?;
-        let entropy = CrossEntropy::new().gradient(error.view_mut()).count_correct(correct.view_mut());
+        let entropy =
+            CrossEntropy::new().gradient(error.view_mut()).count_correct(correct.view_mut());
         let mut labels = Tensor::from_slice(&stream, &[rows], &labels)?;
         entropy.run(&stream, x, labels.view(), loss.view_mut())?;
         assert_close("losses", &loss.to_vec(&stream)?, &losses, 1e-6);

@@ -84,7 +84,8 @@ fn passes(stream: &Stream, network: &mut Network, mode: Mode) -> Result<Vec<Vec<
 /// Builds a network with weights large enough to carry a signal through all its layers.
 fn build(stream: &Stream, layers: Sequential) -> Result<Network> {
     let mut network = layers.build(stream, &INPUT, 3)?;
-    for (seed, name) in network.parameter_names().map(String::from).enumerate().collect::<Vec<_>>() {
+    for (seed, name) in network.parameter_names().map(String::from).enumerate().collect::<Vec<_>>()
+    {
         let parameter = network.parameter_mut(&name)?;
         let values = random(10 + seed as u64, parameter.len());
         parameter.write(stream, &values.iter().map(|x| 0.5 * x + 0.05).collect::<Vec<_>>())?;
@@ -129,7 +130,8 @@ fn dot(a: &[f32], b: &[f32]) -> f64 {
 fn fusing_changes_nothing(device: &Device) -> Result<()> {
     let (stream, host) = (device.stream()?, Device::cpu().stream()?);
     let mut reference = build(&host, every_rule!(Opaque))?;
-    let mut networks = [build(&stream, every_rule!(|layer| layer))?, build(&stream, every_rule!(Opaque))?];
+    let mut networks =
+        [build(&stream, every_rule!(|layer| layer))?, build(&stream, every_rule!(Opaque))?];
     let mut earlier = Vec::new();
     for mode in [Mode::Training, Mode::Inference, Mode::Training] {
         let expected = passes(&host, &mut reference, mode)?;
@@ -178,9 +180,16 @@ fn steps_by_hand(device: &Device) -> Result<()> {
 #[test]
 fn weights_start_as_in_pytorch() -> Result<()> {
     let stream = Device::cpu().stream()?;
-    let layers = || Sequential::new().then(Conv2d::new(8, 400, [1, 2])).then(Flatten).then(Linear::new(400, 300));
+    let layers = || {
+        Sequential::new()
+            .then(Conv2d::new(8, 400, [1, 2]))
+            .then(Flatten)
+            .then(Linear::new(400, 300))
+    };
     let network = layers().build(&stream, &[1, 8, 1, 2], 1)?;
-    for (name, bound) in [("0.weight", 0.25), ("0.bias", 0.25), ("2.weight", 0.05), ("2.bias", 0.05)] {
+    for (name, bound) in
+        [("0.weight", 0.25), ("0.bias", 0.25), ("2.weight", 0.05), ("2.bias", 0.05)]
+    {
         let mut values = network.parameter(name)?.to_vec::<f32>(&stream)?;
         values.sort_by(f32::total_cmp);
         let quartiles = [0, 1, 2, 3, 4].map(|quarter| values[quarter * (values.len() - 1) / 4]);
@@ -212,6 +221,9 @@ fn misuse_is_refused() -> Result<()> {
     assert_error(Optimizer::new(&stream, &network, Rule::Sgd { momentum: 1.5 }, 0.1), "decays");
     assert_error(Optimizer::new(&stream, &network, Rule::SGD, f32::NAN), "learning rate");
     let mut other = linear(2, 9).build(&stream, &[4, 2], 0)?;
-    assert_error(Optimizer::new(&stream, &network, Rule::SGD, 0.1)?.step(&stream, &mut other), "state");
+    assert_error(
+        Optimizer::new(&stream, &network, Rule::SGD, 0.1)?.step(&stream, &mut other),
+        "state",
+    );
     Ok(())
 }

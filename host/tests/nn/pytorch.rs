@@ -41,7 +41,8 @@ fn twenty_steps_match(device: &Device) -> Result<()> {
 
         let network = trainer.classifier().network();
         for name in network.parameter_names() {
-            let (found, name) = (network.parameter(name)?.to_vec(&stream)?, format!("{rule}.{name}"));
+            let (found, name) =
+                (network.parameter(name)?.to_vec(&stream)?, format!("{rule}.{name}"));
             assert_close(&name, &found, &expected(name.clone()), 5e-6);
         }
     }

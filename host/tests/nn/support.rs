@@ -58,7 +58,8 @@ pub fn run_layer(
     layer.forward(context, input, parameters, output.view_mut())?;
 
     let mut input_gradient = poisoned(input.shape())?;
-    let mut gradients = parameters.iter().map(|p| poisoned(p.shape())).collect::<Result<Vec<_>>>()?;
+    let mut gradients =
+        parameters.iter().map(|p| poisoned(p.shape())).collect::<Result<Vec<_>>>()?;
     let pass = Backward {
         input,
         parameters,
@@ -78,7 +79,8 @@ pub fn run_layer(
 /// Noisy images whose class says which third of their pixels is brighter.
 pub fn stripes(images: usize, side: usize) -> Dataset {
     let split = |seed, images: usize| {
-        let (labels, area): (Vec<u8>, _) = ((0..images).map(|i| (i % 3) as u8).collect(), side * side);
+        let (labels, area): (Vec<u8>, _) =
+            ((0..images).map(|i| (i % 3) as u8).collect(), side * side);
         let pixels = random(seed, images * area).into_iter().enumerate().map(|(at, noise)| {
             let is_bright = at % area * 3 / area == usize::from(labels[at / area]);
             (40.0 * (noise + 1.0)) as u8 + if is_bright { 150 } else { 0 }

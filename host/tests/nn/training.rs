@@ -83,7 +83,8 @@ fn each_image_comes_once_an_epoch(device: &Device) -> Result<()> {
     let images = Split::new(1, 3, pixels, numbers.iter().map(|number| number % 2).collect())?;
     let data = Dataset::new(images.clone(), images.take(2))?;
     let run = |first: Sequential| {
-        let mut trainer = Trainer::new(device, first.then(Linear::new(3, 2)), &data, &batches_of(3))?;
+        let mut trainer =
+            Trainer::new(device, first.then(Linear::new(3, 2)), &data, &batches_of(3))?;
         Result::<_>::Ok([trainer.epoch()?.step_losses, trainer.epoch()?.step_losses])
     };
     let seen = Arc::default();
@@ -125,7 +126,8 @@ fn divergence_is_an_error(device: &Device) -> Result<()> {
     let mut options = batches_of(3);
     (options.optimizer, options.learning_rate) = (Rule::SGD, Some(1e30));
     let hidden = Sequential::new().then(Flatten).then(Linear::new(4, 4)).then(Relu);
-    let mut trainer = Trainer::new(device, hidden.then(Linear::new(4, 3)), &stripes(12, 2), &options)?;
+    let mut trainer =
+        Trainer::new(device, hidden.then(Linear::new(4, 3)), &stripes(12, 2), &options)?;
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("run");
     trainer.save(&path)?;
@@ -157,9 +159,12 @@ fn profile_names_each_launch(device: &Device) -> Result<()> {
 #[cfg(feature = "sample")]
 fn the_models_learn_real_digits() -> Result<()> {
     let sample = Dataset::sample();
-    for (model, images, least) in [(Model::Linear, 5000, 0.82), (Model::Mlp, 2500, 0.82), (Model::Cnn, 500, 0.6)] {
+    for (model, images, least) in
+        [(Model::Linear, 5000, 0.82), (Model::Mlp, 2500, 0.82), (Model::Cnn, 500, 0.6)]
+    {
         let data = Dataset::new(sample.train().take(images), sample.test().take(200))?;
-        let mut trainer = Trainer::new(&Device::cpu(), model.layers(&data)?, &data, &batches_of(32))?;
+        let mut trainer =
+            Trainer::new(&Device::cpu(), model.layers(&data)?, &data, &batches_of(32))?;
         let accuracy = trainer.epoch()?.test_accuracy;
         assert!(accuracy > least, "{model} has {accuracy}");
     }
@@ -169,7 +174,8 @@ fn the_models_learn_real_digits() -> Result<()> {
 #[test]
 fn a_run_stops_at_its_last_step() -> Result<()> {
     let data = stripes(100, 2);
-    let mut trainer = Trainer::new(&Device::cpu(), Model::Linear.layers(&data)?, &data, &batches_of(2))?;
+    let mut trainer =
+        Trainer::new(&Device::cpu(), Model::Linear.layers(&data)?, &data, &batches_of(2))?;
     let mut heard = Vec::new();
     let report = trainer.epoch_with(Some(40), &mut |done, total| heard.push((done, total)))?;
     assert_eq!((report.train_images, report.step_losses.len(), trainer.epochs_done()), (80, 40, 0));
@@ -205,7 +211,8 @@ fn data_too_large_for_the_device_gives_both_sizes() -> Result<()> {
     use ferrotile::{DType, Tensor};
 
     let (device, data) = (Device::sim()?, stripes(991, 8));
-    let _rest = Tensor::zeros(&device.stream()?, &[device.free_memory().unwrap() - 4096], DType::U8)?;
+    let _rest =
+        Tensor::zeros(&device.stream()?, &[device.free_memory().unwrap() - 4096], DType::U8)?;
     let trainer = Trainer::new(&device, Model::Linear.layers(&data)?, &data, &Options::default());
     assert_error(trainer, "needs 65000 bytes on `sim`, which has 4096 bytes free");
     Ok(())
