@@ -13,6 +13,7 @@ pub(super) const VERSION: u32 = 1;
 
 /// The state of a run. It has no times or dates, so that equal runs give equal files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Record {
     pub version: u32,
     /// The CRC-32 of this record, with a checksum of 0, and then of the tensors.
@@ -85,7 +86,7 @@ impl Task {
 // These mirrors keep the file format out of the public types.
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Options")]
+#[serde(remote = "Options", deny_unknown_fields)]
 struct StoredOptions {
     #[serde(with = "StoredRule")]
     optimizer: Rule,
