@@ -39,13 +39,13 @@ pub struct Bench<'s> {
     pub(crate) stream: &'s Stream,
     pub(crate) effort: Effort,
     cublas: Option<Cublas<'s>>,
-    pool: Option<Pool>,
+    pools: [Option<Pool>; 2],
 }
 
 impl<'s> Bench<'s> {
     /// A bench without a rival.
     pub fn new(stream: &'s Stream, effort: Effort) -> Self {
-        Self { stream, effort, cublas: None, pool: None }
+        Self { stream, effort, cublas: None, pools: [None, None] }
     }
 
     /// Makes cuBLAS the rival, and returns its version. It is looked for in `FERROTILE_CUBLAS_DIR`
@@ -54,23 +54,25 @@ impl<'s> Bench<'s> {
         Ok(self.cublas.insert(Cublas::load(self.stream)?).version())
     }
 
-    /// Makes sure of a pool of `len` values of that type.
-    pub(crate) fn fill_pool(&mut self, dtype: DType, len: usize) -> Result<()> {
-        // The old pool goes first, so that both need not fit at once.
-        self.pool.take_if(|pool| pool.dtype() != dtype || pool.len() < len);
-        if self.pool.is_none() {
-            self.pool = Some(Pool::new(self.stream, dtype, len)?);
+    /// Makes sure that the pools of left and right operands have that many values of that type.
+    pub(crate) fn fill_pools(&mut self, dtype: DType, lens: [usize; 2]) -> Result<()> {
+        for (side, (slot, len)) in self.pools.iter_mut().zip(lens).enumerate() {
+            if slot.as_ref().is_none_or(|pool| pool.dtype() != dtype || pool.len() < len) {
+                // The old pool goes first, so that both need not fit at once.
+                *slot = None;
+                *slot = Some(Pool::new(self.stream, dtype, side, len)?);
+            }
         }
         Ok(())
     }
 
-    pub(crate) fn pool(&self) -> &Pool {
-        self.pool.as_ref().expect("the pool is filled first")
+    pub(crate) fn pools(&self) -> [&Pool; 2] {
+        self.pools.each_ref().map(|pool| pool.as_ref().expect("the pools are filled first"))
     }
 
     pub(crate) fn contest(&mut self, shape: Shape, precision: Precision) -> Result<Contest<'_>> {
-        self.fill_pool(precision.storage(), Operands::pool_len(shape))?;
-        let operands = Operands::new(self.stream, self.pool(), shape)?;
+        self.fill_pools(precision.storage(), Operands::pool_lens(shape))?;
+        let operands = Operands::new(self.stream, self.pools(), shape)?;
         Ok(Contest {
             operands,
             shape,
@@ -179,6 +181,19 @@ mod tests {
     use ferrotile::ops::Gemm;
 
     use super::*;
+
+    #[test]
+    fn the_error_is_that_of_independent_operands() {
+        let stream = Device::cpu().stream().unwrap();
+        let mut bench = Bench::new(&stream, Effort::Quick);
+        for layout in ["nn", "nt", "tn", "tt"] {
+            let shape = Shape::new([64; 3], layout.parse().unwrap());
+            let contest = bench.contest(shape, Precision::Bf16).unwrap();
+            let error = contest.check(&|a, b, c| Gemm::new().run(&stream, a, b, c)).unwrap();
+            // Rounding the output to 8 significant bits.
+            assert!((1.6e-3..1.75e-3).contains(&error), "{layout}: {error}");
+        }
+    }
 
     #[test]
     fn only_a_right_product_is_timed() {

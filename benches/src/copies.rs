@@ -38,7 +38,7 @@ impl Bench<'_> {
         let mut a = Tensor::zeros(stream, &[m * k], DType::F32)?;
         let mut b = Tensor::zeros(stream, &[k * n], DType::F32)?;
         let mut c = Tensor::zeros(stream, &[m, n], DType::F32)?;
-        let (host_a, host_b) = (normal_values(0, m * k), normal_values(m * k, k * n));
+        let (host_a, host_b) = (normal_values(0, m * k), normal_values(1, k * n));
         let (mut found, mut expected) = (vec![0.0_f32; m * n], vec![0.0_f32; m * n]);
 
         let multiply = |a: &Tensor, b: &Tensor, c: &mut Tensor| {

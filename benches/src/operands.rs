@@ -29,28 +29,31 @@ pub(crate) struct Operands<'a> {
 }
 
 impl<'a> Operands<'a> {
-    /// The values that a pool must have for that shape.
-    pub(crate) fn pool_len(shape: Shape) -> usize {
-        SETS * lengths(shape).iter().sum::<usize>()
+    /// The values that the pools of A and B must have for that shape.
+    pub(crate) fn pool_lens(shape: Shape) -> [usize; 2] {
+        lengths(shape).map(|len| SETS * len)
     }
 
-    pub(crate) fn new(stream: &'a Stream, pool: &'a Pool, shape: Shape) -> Result<Self> {
+    pub(crate) fn new(
+        stream: &'a Stream,
+        [left, right]: [&'a Pool; 2],
+        shape: Shape,
+    ) -> Result<Self> {
         let Shape { m, n, k, .. } = shape;
         let [a_len, b_len] = lengths(shape);
         let sets = (0..SETS).map(|set| {
-            let start = set * (a_len + b_len);
-            shape.operands(pool.view(start, &[m * k])?, pool.view(start + a_len, &[k * n])?)
+            shape.operands(left.view(set * a_len, &[m * k])?, right.view(set * b_len, &[k * n])?)
         });
         let sets = sets.collect::<Result<Vec<_>>>()?;
-        let output = Tensor::zeros(stream, &[m, n], pool.dtype())?.into();
+        let output = Tensor::zeros(stream, &[m, n], left.dtype())?.into();
 
         let (rows, columns) = (spread_over(m, SAMPLE[0]), spread_over(n, SAMPLE[1]));
-        let lines = |start: usize, view: View<'_>, indices: &[usize]| -> Vec<_> {
+        let lines = |pool: &Pool, view: View<'_>, indices: &[usize]| -> Vec<_> {
             let (across, along) = (view.strides()[0], view.strides()[1]);
-            indices.par_iter().map(|index| pool.line(start + index * across, along, k)).collect()
+            indices.par_iter().map(|index| pool.line(index * across, along, k)).collect()
         };
         let [a, b] = sets[0];
-        let (a_rows, b_columns) = (lines(0, a, &rows), lines(a_len, b.t(), &columns));
+        let (a_rows, b_columns) = (lines(left, a, &rows), lines(right, b.t(), &columns));
         let dot = |x: &[f64], y: &[f64]| x.iter().zip(y).map(|(x, y)| x * y).sum();
         let answer = (a_rows.par_iter())
             .flat_map_iter(|row| b_columns.iter().map(move |column| dot(row, column)))

@@ -8,10 +8,12 @@ use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
 /// The values repeat after this many. It is prime, so no two rows of a matrix line up.
-const PERIOD: usize = 2_097_143;
+const PERIOD: usize = 1_000_003;
 
+/// A period for left operands, then one for right ones. If the two shared values, some sums would be
+/// sums of squares, whose size would hide the error of the rest.
 static NORMAL: LazyLock<Vec<f32>> = LazyLock::new(|| {
-    let mut values = vec![0.0; PERIOD];
+    let mut values = vec![0.0; 2 * PERIOD];
     values.par_chunks_mut(1 << 15).enumerate().for_each(|(seed, chunk)| {
         let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
         for value in chunk {
@@ -31,9 +33,9 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    /// At least `len` values of a floating-point type.
-    pub(crate) fn new(stream: &Stream, dtype: DType, len: usize) -> Result<Self> {
-        let values = &NORMAL[..len.min(PERIOD)];
+    /// At least `len` values of a floating-point type, for left (0) or right (1) operands.
+    pub(crate) fn new(stream: &Stream, dtype: DType, side: usize, len: usize) -> Result<Self> {
+        let values = &NORMAL[side * PERIOD..][..len.min(PERIOD)];
         match dtype {
             DType::BF16 => Self::fill(stream, values, len, bf16::from_f32, bf16::to_f32),
             DType::F16 => Self::fill(stream, values, len, f16::from_f32, f16::to_f32),
@@ -76,7 +78,7 @@ impl Pool {
     }
 }
 
-/// `len` N(0,1) values in host memory, from the `offset`th on.
-pub(crate) fn normal_values(offset: usize, len: usize) -> Vec<f32> {
-    NORMAL.iter().cycle().skip(offset % PERIOD).take(len).copied().collect()
+/// `len` N(0,1) values in host memory, for a left (0) or right (1) operand.
+pub(crate) fn normal_values(side: usize, len: usize) -> Vec<f32> {
+    NORMAL[side * PERIOD..][..PERIOD].iter().cycle().take(len).copied().collect()
 }

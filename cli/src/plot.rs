@@ -135,7 +135,9 @@ fn draw_curves(area: &Area<'_>, x_label: &str, panel: &Curves) -> Drawn {
 }
 
 pub fn roofline(path: &Path, title: &str, roofline: &Roofline) -> Result {
-    save(path, title, 560, &|area| draw_roofline(area, roofline))
+    save(path, title, 560.max(40 + 20 * roofline.points.len() as u32), &|area| {
+        draw_roofline(area, roofline)
+    })
 }
 
 fn draw_roofline(area: &Area<'_>, roofline: &Roofline) -> Drawn {
@@ -146,7 +148,7 @@ fn draw_roofline(area: &Area<'_>, roofline: &Roofline) -> Drawn {
     let (left, right) = (x.start / 2.0, x.end * 8.0);
     let (bottom, top) = ((y.start / 2.0).min(left * bandwidth), y.end * 2.0);
     // The points are numbered and named beside the chart, since many lie close together.
-    let (area, key) = area.split_horizontally(WIDTH - 220);
+    let (area, key) = area.split_horizontally(WIDTH - 250);
     let mut chart = ChartBuilder::on(&area)
         .margin(15)
         .x_label_area_size(45)

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use ureq::Agent;
 use ureq::tls::TlsConfig;
+use ureq::{Agent, Proxy};
 
 use super::find::MNIST_FILES;
 use super::input::Input;
@@ -51,6 +51,7 @@ pub struct Download {
     checksums: [String; 4],
     folder: Option<PathBuf>,
     timeout: Duration,
+    use_proxy: bool,
 }
 
 impl Download {
@@ -64,6 +65,7 @@ impl Download {
             checksums: CHECKSUMS.map(str::to_owned),
             folder: None,
             timeout: Duration::from_secs(15),
+            use_proxy: true,
         }
         .mirrors(if chosen.is_empty() { &MIRRORS } else { &chosen })
     }
@@ -90,6 +92,11 @@ impl Download {
     /// How long a mirror may stay silent: 15 s unless set, and a day at most.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(Duration::from_hours(24)), ..self }
+    }
+
+    /// Connects directly, whatever the proxy variables say.
+    pub fn without_proxy(self) -> Self {
+        Self { use_proxy: false, ..self }
     }
 
     /// Fetches the files that are missing, and loads the set. A damaged file is replaced in the
@@ -125,6 +132,7 @@ impl Download {
         let timeout = Some(self.timeout);
         Agent::config_builder()
             .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(ring).build())
+            .proxy(Proxy::try_from_env().filter(|_| self.use_proxy))
             .user_agent(concat!("ferrotile/", env!("CARGO_PKG_VERSION")))
             .timeout_resolve(timeout)
             .timeout_connect(timeout)

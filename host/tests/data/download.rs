@@ -60,6 +60,7 @@ fn download(mirrors: &[&str], folder: &Path) -> Download {
         .mirrors(&urls.iter().map(String::as_str).collect::<Vec<_>>())
         .checksums(checksums.each_ref().map(String::as_str))
         .folder(folder)
+        .without_proxy()
 }
 
 fn file_count(folder: &Path) -> usize {

@@ -3,6 +3,7 @@
 pub mod candidates;
 mod copies;
 mod gemm;
+mod ops;
 mod tiles;
 
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use crate::options::{self, Products};
 pub enum Benchmark {
     Tiles(tiles::Tiles),
     Gemm(gemm::Gemm),
+    Ops(ops::Ops),
 }
 
 impl Benchmark {
@@ -28,6 +30,7 @@ impl Benchmark {
         match self {
             Self::Tiles(tiles) => tiles.run(context),
             Self::Gemm(gemm) => gemm.run(context),
+            Self::Ops(ops) => ops.run(context),
         }
     }
 }
