@@ -138,3 +138,18 @@ impl fmt::Display for Shape {
         write!(f, "{}x{}x{}:{}", self.m, self.n, self.k, self.layout)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn random_shapes_follow_their_seed_and_stay_in_range() {
+        let shapes = Shape::random(100, 3);
+        assert!(shapes == Shape::random(100, 3) && shapes != Shape::random(100, 4));
+        assert!(
+            shapes.iter().flat_map(|s| [s.m, s.n, s.k]).all(|side| (16..=8192).contains(&side))
+        );
+        assert!(LAYOUTS.iter().all(|&layout| shapes.iter().any(|shape| shape.layout == layout)));
+    }
+}

@@ -85,8 +85,7 @@ impl Bench<'_> {
         let (stream, effort) = (self.stream, self.effort);
         let device = stream.device();
         let timed = device.kind() == DeviceKind::Cuda;
-        // In parallel, because the driver compiles each kernel as it is first asked about.
-        let mut rows: Vec<_> = kernels.par_iter().map(|kernel| describe(device, *kernel)).collect();
+        let mut rows: Vec<_> = kernels.iter().map(|kernel| describe(device, *kernel)).collect();
         // The counting comes first, as it would disturb the timing.
         rows.par_iter_mut().zip(kernels).for_each(|(row, &kernel)| {
             if row.cannot_run.is_none() && (!timed || effort == Effort::Full) {

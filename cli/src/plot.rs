@@ -227,3 +227,18 @@ fn extent(values: impl Iterator<Item = f64>) -> Range<f64> {
     let ranges = values.filter(|value| value.is_finite()).map(|value| value..value);
     ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(1.0..1.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = "<script>&\u{1}";
+        let panel = Bars { title: text.into(), bars: vec![(text.into(), 1.0)], reference: None };
+        bars(file.path(), text, "speed", &[panel]).unwrap();
+        let svg = std::fs::read_to_string(file.path()).unwrap();
+        assert_eq!(svg.matches("&lt;script&gt;&amp;\u{fffd}").count(), 3, "{svg}");
+    }
+}

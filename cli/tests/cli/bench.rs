@@ -1,0 +1,71 @@
+//! The benchmarks without a GPU. Times are checked for their arithmetic, never for their size.
+
+use crate::{Outcome, Sandbox, assert_contains, find, number};
+
+#[test]
+fn gemm_checks_and_times_each_shape_in_each_precision() {
+    let sandbox = Sandbox::new();
+    let shapes = "--shape 33x20x50 --shape 8x8x8:tt --layout tn";
+    let rows =
+        sandbox.json(&format!("bench gemm --quick {shapes} --precision f32,bf16 --plot gemm.svg"));
+    let seen: Vec<_> = rows
+        .iter()
+        .map(|row| format!("{} {}", row["precision"], row["layout"]).replace('"', ""))
+        .collect();
+    assert_eq!(seen, ["f32 tn", "f32 tt", "bf16 tn", "bf16 tt"]);
+    let flops = number(&rows[0]["tflops"]) * number(&rows[0]["us"]) * 1e6;
+    assert!((flops - 2.0 * 33.0 * 20.0 * 50.0).abs() < 1e-3 && rows[0]["cublas"].is_null());
+    assert!(number(&rows[0]["error"]) < 1e-6 && number(&rows[2]["error"]) > 1e-4);
+    assert_contains(&sandbox.read_text("gemm.svg"), &["33x20x50:tn", "bf16", "TFLOP/s"]);
+}
+
+#[test]
+fn with_copies_compares_with_cpu() {
+    let rows = Sandbox::new().json("bench gemm --with-copies --quick --shape 40x30x20:nt");
+    let ratio = number(&rows[0]["cpu_us"]) / number(&rows[0]["with_copies_us"]);
+    assert!((ratio / number(&rows[0]["speedup"]) - 1.0).abs() < 1e-9);
+    assert_eq!(rows[1]["summary"], "copies");
+}
+
+#[test]
+fn tiles_shows_the_simulators_counts_beside_the_prediction() {
+    let sandbox = Sandbox::new();
+    let kernels = "--kernel naive,shared,register-64x64";
+    let run =
+        sandbox.run(&format!("bench tiles --shape 64x64x32 {kernels} --plot tiles.svg --json"));
+    let rows = run.ends(0, &["simulator's counts"]).records();
+    for row in &rows {
+        let counted = number(&row["counts"]["flops_per_byte"]);
+        assert!((counted - number(&row["predicted_flops_per_byte"])).abs() < 1e-9, "{row}");
+        assert_eq!(row["winner"], row["kernel"] == "register-64x64x8");
+    }
+    assert_eq!(find(&rows, "kernel", "shared-16")["counts"]["read_bytes"], 4 * 64 * 64 * 32 / 8);
+    assert_contains(&sandbox.read_text("tiles.svg"), &["shared-16", "FLOPs a byte"]);
+
+    let rows = sandbox.json("bench tiles --shape 16x16x16 --tile 16x16x16");
+    assert_eq!((rows.len(), &rows[0]["kernel"]), (1, &"shared-16".into()));
+}
+
+#[test]
+fn tiles_says_why_a_card_cannot_run_a_kernel() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command("bench tiles --device sim --precision bf16 --kernel hopper");
+    let outcome = Outcome::from(command.env("FERROTILE_EMULATE", "sm_86").output().unwrap());
+    assert_contains(&outcome.ends(0, &[]).stdout, &["cannot run", "Hopper"]);
+}
+
+#[test]
+fn ops_places_every_operator_under_the_ceilings() {
+    let sandbox = Sandbox::new();
+    let rows = sandbox.json("bench ops --quick --shape 64x64x64 --plot ops.svg");
+    assert!(number(&find(&rows, "ceiling", "memory")["tb_per_s"]) > 0.0);
+    for op in ["matmul", "conv2d dW", "relu", "max-pool dX", "log-softmax", "cross-entropy", "adam"]
+    {
+        assert!(number(&find(&rows, "op", op)["share_of_limit"]) > 0.0);
+    }
+    let add = find(&rows, "op", "add");
+    assert!(
+        (number(&add["flops_per_byte"]) - 1.0 / 12.0).abs() < 1e-9 && add["bound_by"] == "memory"
+    );
+    assert_contains(&sandbox.read_text("ops.svg"), &["matmul 64x64x64, f32", "TB/s"]);
+}
