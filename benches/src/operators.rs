@@ -36,6 +36,7 @@ impl Bench<'_> {
     /// The side of a square of f32 that is far larger than the cache, and still fits thrice.
     fn large_side(&self) -> usize {
         match self.stream.device().info().memory_bytes {
+            _ if !self.on_gpu() && self.effort == Effort::Quick => 2048,
             _ if !self.on_gpu() => 4096,
             bytes if bytes as u64 >= 20 << 30 => 16384,
             _ => 8192,
