@@ -2,6 +2,8 @@
 
 use ferrotile_device::{Global, thread, warp};
 
+use crate::divisor::Divisor;
+
 /// The threads of a block that works on [`Site`]s.
 pub const THREADS: u32 = 256;
 
@@ -37,29 +39,46 @@ pub struct Site {
     pub channels_left: u32,
 }
 
-impl Extent {
-    /// The blocks that cover every site.
-    pub fn blocks(&self) -> u64 {
-        let pixels = u64::from(self.images) * u64::from(self.height) * u64::from(self.width);
-        let warps = pixels.div_ceil(8) * u64::from(self.channels.div_ceil(16));
-        warps.div_ceil((THREADS / warp::SIZE).into())
+/// The sites of a batch, shared out among the threads of a launch.
+///
+/// A warp takes 16 channels of 8 pixels. It so uses whole 32-byte sectors whether channels or
+/// columns are contiguous, and a kernel can change the layout without shared memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Sites {
+    images: u32,
+    channels: u32,
+    height: Divisor,
+    width: Divisor,
+    warps_a_pixel: Divisor,
+    /// The blocks that cover them.
+    pub blocks: u32,
+}
+
+impl Sites {
+    /// The most elements that a batch may have.
+    pub const LIMIT: usize = (1 << 31) - THREADS as usize;
+
+    /// Those of a batch of these sizes.
+    pub fn new(Extent { images, channels, height, width }: Extent) -> Self {
+        let warps = (images * height * width).div_ceil(8) * channels.div_ceil(16);
+        let [height, width, warps_a_pixel] =
+            [height, width, channels.div_ceil(16)].map(|size| Divisor::new(size.max(1)));
+        let blocks = warps.div_ceil(THREADS / warp::SIZE);
+        Self { images, channels, height, width, warps_a_pixel, blocks }
     }
 
     /// This thread's site, if it has one.
-    ///
-    /// A warp takes 16 channels of 8 pixels. It so uses whole 32-byte sectors whether channels or
-    /// columns are contiguous, and a kernel can change the layout without shared memory.
     #[inline(always)]
-    pub fn site(&self) -> Option<Site> {
-        let (thread, warps_a_pixel) = (thread::thread_idx_x(), self.channels.div_ceil(16).max(1));
+    pub fn own(&self) -> Option<Site> {
+        let thread = thread::thread_idx_x();
         let warp = thread::block_idx_x() * (THREADS / warp::SIZE) + thread / warp::SIZE;
-        let pixel = warp / warps_a_pixel * 8 + thread / 4 % 8;
-        let channel = warp % warps_a_pixel * 16 + thread % 4 * 4;
-        let (height, width) = (self.height.max(1), self.width.max(1));
-        let (line, col) = (pixel / width, pixel % width);
-        let (image, row) = (line / height, line % height);
-        let channels_left = self.channels.wrapping_sub(channel);
-        let site = Site { image, channel, row, col, channels_left };
+        let (pixel_group, channel_group) = self.warps_a_pixel.divide(warp);
+        let (line, col) = self.width.divide(pixel_group * 8 + thread / 4 % 8);
+        let (image, row) = self.height.divide(line);
+        let channel = channel_group * 16 + thread % 4 * 4;
+        let site =
+            Site { image, channel, row, col, channels_left: self.channels.wrapping_sub(channel) };
         (image < self.images && channel < self.channels).then_some(site)
     }
 }
@@ -98,36 +117,41 @@ impl Activations {
     /// Stands for an optional argument that was left out.
     pub const NONE: Self = Self { base: Global::NULL, strides: [0; 4], has_quads: 0 };
 
-    /// Reads the quads at `sites`, all in flight together. Missing channels read as zero.
+    /// The address of a site's first channel.
     #[inline(always)]
-    pub fn load<const N: usize>(&self, sites: [Site; N]) -> [Quad; N] {
+    pub fn at(&self, site: Site) -> Global<f32> {
+        self.base.add(site.offset(&self.strides))
+    }
+
+    /// Reads quads that have the channels of `site`, all in flight together. A channel that does
+    /// not exist reads as zero.
+    #[inline(always)]
+    pub fn load<const N: usize>(&self, site: Site, firsts: [Global<f32>; N]) -> [Quad; N] {
         let mut quads = [[0.0; 4]; N];
         if self.has_quads != 0 {
             for i in 0..N {
-                quads[i] = self.base.add(sites[i].offset(&self.strides)).cast().load();
+                quads[i] = firsts[i].cast().load();
             }
-            return quads;
-        }
-        for i in 0..N {
-            let first = self.base.add(sites[i].offset(&self.strides));
+        } else {
             for c in 0..4 {
-                if (c as u32) < sites[i].channels_left {
-                    quads[i][c] = first.add(c as u64 * self.strides[1]).load();
+                for i in 0..N {
+                    if c == 0 || (c as u32) < site.channels_left {
+                        quads[i][c] = firsts[i].add(c as u64 * self.strides[1]).load();
+                    }
                 }
             }
         }
         quads
     }
 
-    /// Writes the channels of `quad` that exist.
+    /// Writes the channels of `quad` that `site` has.
     #[inline(always)]
-    pub fn store(&self, site: Site, quad: Quad) {
-        let first = self.base.add(site.offset(&self.strides));
+    pub fn store(&self, site: Site, first: Global<f32>, quad: Quad) {
         if self.has_quads != 0 {
             return first.cast().store(quad);
         }
         for c in 0..4 {
-            if (c as u32) < site.channels_left {
+            if c == 0 || (c as u32) < site.channels_left {
                 first.add(c as u64 * self.strides[1]).store(quad[c]);
             }
         }

@@ -4,6 +4,7 @@ use ferrotile_device::{Global, Kernel, Shared, kernel, thread};
 
 use super::activations::Quad;
 use super::softmax::Scores;
+use super::take_turn;
 
 /// The columns of one block.
 pub const COLS: u32 = 32;
@@ -17,23 +18,32 @@ const TEAMS: u32 = 8;
 /// The loads that a thread keeps in flight.
 const DEPTH: usize = 8;
 
-/// Sums the [`COLS`] columns from `left` on; the whole block must call it. Thread `t` of the first
-/// `COLS / 4` gets the sums of the four columns from `left + 4 * t` on, zero past the last column.
+/// Sums the [`COLS`] columns from `left` on. The whole block must call it, before it has waited for
+/// the previous launch. Thread `t` of the first `COLS / 4` gets the sums of the four columns from
+/// `left + 4 * t` on, zero past the last column.
+///
+/// `meanwhile` may issue loads of its own, to be in flight with these.
 #[inline(always)]
-pub fn sum_columns(gradient: &Scores, left: u32) -> Quad {
+pub fn sum_columns<T>(gradient: Scores, left: u32, meanwhile: impl FnOnce() -> T) -> (Quad, T) {
     let thread = thread::thread_idx_x();
     let (mut row, col) = (thread / COLS, left + thread % COLS);
+    let rows = if col < gradient.cols { gradient.rows } else { 0 };
+    let mut place = gradient.matrix.at::<f32>(0, row, col);
+    let stride = gradient.matrix.row_stride * u64::from(TEAMS);
+    take_turn();
+    let loaded = meanwhile();
+
     let mut sum = 0.0;
-    while row < gradient.rows && col < gradient.cols {
-        let mut values = [0.0f32; DEPTH];
-        for value in &mut values {
-            if row < gradient.rows {
-                *value = gradient.matrix.at(0, row, col).load();
+    while row < rows {
+        let mut values = [0.0; DEPTH];
+        for i in 0..DEPTH {
+            if row < rows {
+                values[i] = place.load();
             }
-            row += TEAMS;
+            (row, place) = (row + TEAMS, place.add(stride));
         }
-        for value in values {
-            sum += value;
+        for i in 0..DEPTH {
+            sum += values[i];
         }
     }
 
@@ -49,7 +59,7 @@ pub fn sum_columns(gradient: &Scores, left: u32) -> Quad {
             }
         }
     }
-    sums
+    (sums, loaded)
 }
 
 /// The arguments of [`BIAS_GRADIENT`].
@@ -66,7 +76,7 @@ pub struct BiasGradientArgs {
 
 fn bias_gradient(args: &BiasGradientArgs) {
     let (left, thread) = (thread::block_idx_x() * COLS, thread::thread_idx_x());
-    let sums = sum_columns(&args.gradient, left);
+    let (sums, ()) = sum_columns(args.gradient, left, || ());
     for c in 0..4 {
         let col = left + 4 * thread + c as u32;
         if thread < COLS / 4 && col < args.gradient.cols {
@@ -77,5 +87,6 @@ fn bias_gradient(args: &BiasGradientArgs) {
 
 /// Sums columns in a launch of its own. A trainer has the optimiser's launch do it instead.
 pub static BIAS_GRADIENT: Kernel<BiasGradientArgs> = kernel!(
-    "bias_gradient", bias_gradient, BiasGradientArgs, threads: THREADS, shared_bytes: SHARED_BYTES
+    "bias_gradient", bias_gradient, BiasGradientArgs,
+    threads: THREADS, shared_bytes: SHARED_BYTES, defers_wait: true
 );

@@ -2,15 +2,16 @@
 
 use ferrotile_device::{Kernel, kernel};
 
-use super::activations::{Activations, Extent, THREADS};
+use super::activations::{Activations, Sites, THREADS};
 use super::random::Dropout;
+use super::take_turn;
 
 /// The arguments of [`MASK`].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct MaskArgs {
-    /// The sizes of all three batches.
-    pub extent: Extent,
+    /// Those of each of the three batches.
+    pub sites: Sites,
     /// The values.
     pub input: Activations,
     /// The result is zero where this is not positive; or [`Activations::NONE`].
@@ -28,15 +29,19 @@ pub fn masked(value: f32, factor: f32, gate: f32) -> f32 {
 }
 
 fn mask(args: &MaskArgs) {
-    let Some(site) = args.extent.site() else { return };
-    let [mut values] = args.input.load([site]);
-    let [gate] = if args.gate.base.is_null() { [[1.0; 4]] } else { args.gate.load([site]) };
-    let factors = args.dropout.factors(args.dropout.step.load(), site);
+    let Some(site) = args.sites.own() else { return };
+    let (input, gate, output) = (args.input.at(site), args.gate.at(site), args.output.at(site));
+    let element = site.offset(&args.dropout.strides);
+    take_turn();
+    let [mut values] = args.input.load(site, [input]);
+    let [gate] = if gate.is_null() { [[1.0; 4]] } else { args.gate.load(site, [gate]) };
+    let factors = args.dropout.factors(args.dropout.step.load(), element);
     for c in 0..4 {
         values[c] = masked(values[c], factors[c], gate[c]);
     }
-    args.output.store(site, values);
+    args.output.store(site, output, values);
 }
 
 /// Gates and drops elements. ReLU is the input gated by itself.
-pub static MASK: Kernel<MaskArgs> = kernel!("mask", mask, MaskArgs, threads: THREADS);
+pub static MASK: Kernel<MaskArgs> =
+    kernel!("mask", mask, MaskArgs, threads: THREADS, defers_wait: true);

@@ -1,8 +1,8 @@
 //! What a training step needs besides its matrix products and convolutions.
 //!
 //! At the sizes of a training batch these kernels are bound by latency, not by bandwidth. So each
-//! thread issues all its loads before it uses any, and neighbouring operators share one launch.
-//! Every sum has a fixed order.
+//! thread works out its addresses while the previous launch still runs, and issues all its loads
+//! before it uses any; and neighbouring operators share one launch. Every sum has a fixed order.
 
 pub mod activations;
 pub mod batch;
@@ -13,3 +13,13 @@ pub mod pool;
 pub mod random;
 pub mod softmax;
 pub mod step;
+
+use ferrotile_device::grid;
+
+/// Ends the part of a kernel that needs no memory.
+#[inline(always)]
+#[track_caller]
+fn take_turn() {
+    grid::admit_next();
+    grid::wait_for_previous();
+}

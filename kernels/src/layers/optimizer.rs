@@ -7,6 +7,7 @@ use super::activations::Quad;
 use super::bias::{COLS, SHARED_BYTES, THREADS, sum_columns};
 use super::softmax::Scores;
 use super::step::Step;
+use super::take_turn;
 use crate::gemm::Matrix;
 
 /// The most biases whose gradients the launch can sum by itself.
@@ -115,7 +116,7 @@ pub struct Bias {
     pub gradient: Scores,
     /// Where the bias starts in the arrays, in quads.
     pub start: u32,
-    /// The first of the blocks that update it.
+    /// The first of the blocks that update it, one for every [`COLS`] columns.
     pub first_block: u32,
 }
 
@@ -124,8 +125,28 @@ impl Bias {
     pub const NONE: Self = Self {
         gradient: Scores { matrix: Matrix::NONE, rows: 0, cols: 0 },
         start: 0,
-        first_block: u32::MAX,
+        first_block: 0,
     };
+
+    /// The one of `biases` that `block` updates. Each field is a sum of masked terms, because a
+    /// choice by index or by branch would make the compiler copy the arguments to local memory.
+    #[inline(always)]
+    fn of_block(biases: &[Self; MAX_BIASES], block: u32) -> Self {
+        let mut own = Self::NONE;
+        for i in 0..MAX_BIASES {
+            let Self { gradient: Scores { matrix, rows, cols }, start, first_block } = biases[i];
+            let is_own = u32::from(block.wrapping_sub(first_block) < cols.div_ceil(COLS));
+            let sum = &mut own.gradient;
+            sum.matrix.base = sum.matrix.base.byte_add(u64::from(is_own) * matrix.base.address());
+            sum.matrix.row_stride += u64::from(is_own) * matrix.row_stride;
+            sum.matrix.col_stride += u64::from(is_own) * matrix.col_stride;
+            sum.rows += is_own * rows;
+            sum.cols += is_own * cols;
+            own.start += is_own * start;
+            own.first_block += is_own * first_block;
+        }
+        own
+    }
 }
 
 /// The arguments of [`OPTIMIZE`].
@@ -152,46 +173,58 @@ pub struct OptimizeArgs {
 
 fn optimize(args: &OptimizeArgs) {
     let (block, thread) = (thread::block_idx_x(), thread::thread_idx_x());
+    let (quad, has_quad, gradient, old);
     if block >= args.bias_blocks {
-        let quad = (block - args.bias_blocks) * THREADS + thread;
-        return update(args, quad, quad < args.quads, || args.gradients.add(quad.into()).load());
+        quad = (block - args.bias_blocks) * THREADS + thread;
+        has_quad = quad < args.quads;
+        take_turn();
+        old = Old::load(args, quad, has_quad);
+        gradient = if has_quad { args.gradients.add(quad.into()).load() } else { [0.0; 4] };
+    } else {
+        let bias = Bias::of_block(&args.biases, block);
+        let left = (block - bias.first_block) * COLS;
+        quad = bias.start + left / 4 + thread;
+        has_quad = thread < COLS / 4 && left + 4 * thread < bias.gradient.cols;
+        (gradient, old) = sum_columns(bias.gradient, left, || Old::load(args, quad, has_quad));
     }
-    let mut bias = args.biases[0];
-    for i in 1..MAX_BIASES {
-        if block >= args.biases[i].first_block {
-            bias = args.biases[i];
-        }
-    }
-    let left = (block - bias.first_block) * COLS;
-    let sums = sum_columns(&bias.gradient, left);
-    let has_quad = thread < COLS / 4 && left + 4 * thread < bias.gradient.cols;
-    update(args, bias.start + left / 4 + thread, has_quad, || sums);
-}
-
-#[inline(always)]
-fn update(args: &OptimizeArgs, quad: u32, has_quad: bool, gradient: impl FnOnce() -> Quad) {
     if !has_quad {
         return;
     }
-    let mut values = [[0.0; 4]; 3];
-    for i in 0..3 {
-        if !args.arrays[i].is_null() {
-            values[i] = args.arrays[i].add(quad.into()).load();
-        }
-    }
-    let gradient = gradient();
-    let update = Update::new(args.formula, args.rate.load(), args.step.load());
+
+    let (update, mut values) = (Update::new(args.formula, old.rate, old.step), old.values);
     for c in 0..4 {
         let old = [values[0][c], values[1][c], values[2][c]];
         [values[0][c], values[1][c], values[2][c]] = update.apply(old, gradient[c], math::sqrt);
     }
     for i in 0..3 {
-        if !args.arrays[i].is_null() {
+        if i < 2 || !args.arrays[i].is_null() {
             args.arrays[i].add(quad.into()).store(values[i]);
         }
     }
 }
 
+/// What an update needs besides the gradient.
+struct Old {
+    values: [Quad; 3],
+    rate: f32,
+    step: u64,
+}
+
+impl Old {
+    #[inline(always)]
+    fn load(args: &OptimizeArgs, quad: u32, has_quad: bool) -> Self {
+        let mut values = [[0.0; 4]; 3];
+        for i in 0..3 {
+            if has_quad && (i < 2 || !args.arrays[i].is_null()) {
+                values[i] = args.arrays[i].add(quad.into()).load();
+            }
+        }
+        Self { values, rate: args.rate.load(), step: args.step.load() }
+    }
+}
+
 /// Updates all parameters: a block for every [`COLS`] columns of a bias, then a thread a quad.
-pub static OPTIMIZE: Kernel<OptimizeArgs> =
-    kernel!("optimize", optimize, OptimizeArgs, threads: THREADS, shared_bytes: SHARED_BYTES);
+pub static OPTIMIZE: Kernel<OptimizeArgs> = kernel!(
+    "optimize", optimize, OptimizeArgs,
+    threads: THREADS, min_blocks: 4, shared_bytes: SHARED_BYTES, defers_wait: true
+);

@@ -6,8 +6,9 @@
 
 use ferrotile_device::{Global, Kernel, kernel};
 
-use super::activations::{Activations, Extent, Quad, Site, THREADS};
+use super::activations::{Activations, Extent, Quad, Site, Sites, THREADS};
 use super::random::Dropout;
+use super::take_turn;
 
 /// The choice of a window that passes no gradient. A window has at most this many elements.
 pub const NO_CHOICE: u8 = u8::MAX;
@@ -27,8 +28,8 @@ pub struct PoolArgs {
     pub dropout: Dropout,
     /// The sizes of `small`.
     pub pooled: Extent,
-    /// The sizes of `large`, in cells of one stride by one stride.
-    pub cells: Extent,
+    /// Forwards, those of `small`. Backwards, those of `large` in cells of a stride by a stride.
+    pub sites: Sites,
     /// The height and width of `large`.
     pub input: [u32; 2],
     /// The height and width of a window.
@@ -58,18 +59,25 @@ pub fn displaces(value: f32, best: f32) -> bool {
 }
 
 fn forward(args: &PoolArgs) {
-    let Some(site) = args.pooled.site() else { return };
-    let step = args.dropout.step.load();
+    let Some(site) = args.sites.own() else { return };
+    // Four loads in flight either way: of four elements' quads, or of one element's channels.
+    if args.large.has_quads != 0 { pool::<4>(args, site) } else { pool::<1>(args, site) }
+}
+
+#[inline(always)]
+fn pool<const N: usize>(args: &PoolArgs, site: Site) {
     let [height, width] = args.window;
-    let (top, left) = (site.row * args.stride[0], site.col * args.stride[1]);
+    let [_, _, down, across] = args.large.strides;
+    let corner = args.large.at(site.at(site.row * args.stride[0], site.col * args.stride[1]));
 
     let (mut best, mut choices) = ([f32::NEG_INFINITY; 4], [0; 4]);
     let (mut row, mut col) = (0, 0);
-    loop {
-        // Four elements at a time. Past the window's end the last one repeats, harmlessly.
-        let (mut sites, mut numbers, mut ended) = ([site; 4], [0; 4], false);
-        for i in 0..4 {
-            (sites[i], numbers[i]) = (site.at(top + row, left + col), row * width + col);
+    let step = loop {
+        // Past the window's end the last one repeats, harmlessly.
+        let (mut places, mut numbers, mut ended) = ([corner; N], [0; N], false);
+        for i in 0..N {
+            places[i] = corner.add(u64::from(row) * down + u64::from(col) * across);
+            numbers[i] = row * width + col;
             if col + 1 < width {
                 col += 1;
             } else if row + 1 < height {
@@ -78,8 +86,10 @@ fn forward(args: &PoolArgs) {
                 ended = true;
             }
         }
-        let values = args.large.load(sites);
-        for i in 0..4 {
+        take_turn();
+        let values = args.large.load(site, places);
+        let step = args.dropout.step.load();
+        for i in 0..N {
             for c in 0..4 {
                 if displaces(values[i][c], best[c]) {
                     (best[c], choices[c]) = (values[i][c], numbers[i] as u8);
@@ -87,36 +97,38 @@ fn forward(args: &PoolArgs) {
             }
         }
         if ended {
-            break;
+            break step;
         }
-    }
+    };
 
-    let factors = args.dropout.factors(step, site);
+    let factors = args.dropout.factors(step, site.offset(&args.dropout.strides));
     for c in 0..4 {
         if best[c] <= args.floor || factors[c] == 0.0 {
             choices[c] = NO_CHOICE;
         }
         best[c] *= factors[c];
     }
-    args.small.store(site, best);
+    args.small.store(site, args.small.at(site), best);
     args.choices_at(site).store(choices);
 }
 
 /// What one window sends back.
-#[derive(Clone, Copy)]
 struct Window {
     gradient: Quad,
     choices: [u8; 4],
 }
 
 impl Window {
+    /// A cell at the far edge may have no window that starts in it.
     #[inline(always)]
     fn load(args: &PoolArgs, site: Site) -> Self {
-        if site.row >= args.pooled.height || site.col >= args.pooled.width {
+        let exists = site.row < args.pooled.height && site.col < args.pooled.width;
+        let (choices, gradient) = (args.choices_at(site), args.small.at(site));
+        take_turn();
+        if !exists {
             return Self { gradient: [0.0; 4], choices: [NO_CHOICE; 4] };
         }
-        let choices = args.choices_at(site).load();
-        let [gradient] = args.small.load([site]);
+        let (choices, [gradient]) = (choices.load(), args.small.load(site, [gradient]));
         Self { gradient, choices }
     }
 
@@ -124,51 +136,62 @@ impl Window {
     #[inline(always)]
     fn add_to(&self, args: &PoolArgs, row: u32, col: u32, sum: &mut Quad) {
         let inside = row < args.window[0] && col < args.window[1];
+        let number = if inside { row * args.window[1] + col } else { u32::MAX };
         for c in 0..4 {
-            if inside && u32::from(self.choices[c]) == row * args.window[1] + col {
+            if u32::from(self.choices[c]) == number {
                 sum[c] += self.gradient[c] * args.dropout.scale;
             }
         }
     }
 }
 
-/// A thread writes the cell where one window starts. It gathers from the earlier windows that
-/// overlap the cell, so that no two threads add to one element.
-fn backward(args: &PoolArgs) {
-    let Some(cell) = args.cells.site() else { return };
-    let own = Window::load(args, cell);
-    let ([down, across], [height, width]) = (args.stride, args.window);
-    let (top, left) = (cell.row * down, cell.col * across);
-    for row in 0..down.min(args.input[0] - top) {
-        for col in 0..across.min(args.input[1] - left) {
-            let mut sum = [0.0; 4];
-            if height <= down && width <= across {
-                own.add_to(args, row, col, &mut sum);
-            } else {
-                gather_overlapping(args, cell, row, col, &mut sum);
-            }
-            args.large.store(cell.at(top + row, left + col), sum);
-        }
+/// Writes each element of `cell`, as `gradient` gives it from its row and column in the cell.
+#[inline(always)]
+fn fill_cell(args: &PoolArgs, cell: Site, gradient: impl Fn(u32, u32, &mut Quad)) {
+    let (top, left) = (cell.row * args.stride[0], cell.col * args.stride[1]);
+    let rows = args.stride[0].min(args.input[0] - top);
+    let cols = args.stride[1].min(args.input[1] - left);
+    let (corner, [_, _, down, across]) = (args.large.at(cell.at(top, left)), args.large.strides);
+    let (mut row, mut col) = (0, 0);
+    while row < rows {
+        let mut sum = [0.0; 4];
+        gradient(row, col, &mut sum);
+        args.large.store(cell, corner.add(u64::from(row) * down + u64::from(col) * across), sum);
+        (row, col) = if col + 1 < cols { (row, col + 1) } else { (row + 1, 0) };
     }
 }
 
-#[inline(always)]
-fn gather_overlapping(args: &PoolArgs, cell: Site, row: u32, col: u32, sum: &mut Quad) {
-    let mut up = 0;
-    while up <= cell.row && row + up * args.stride[0] < args.window[0] {
-        let mut back = 0;
-        while back <= cell.col && col + back * args.stride[1] < args.window[1] {
+/// A thread writes the cell where one window starts.
+fn backward(args: &PoolArgs) {
+    let Some(cell) = args.sites.own() else { return };
+    let window = Window::load(args, cell);
+    fill_cell(args, cell, |row, col, sum| window.add_to(args, row, col, sum));
+}
+
+/// It also gathers from the earlier windows that reach the cell, so that no two threads add to
+/// one element.
+fn backward_overlapping(args: &PoolArgs) {
+    let Some(cell) = args.sites.own() else { return };
+    fill_cell(args, cell, |row, col, sum| {
+        let (mut up, mut back) = (0, 0);
+        while up <= cell.row && row + up * args.stride[0] < args.window[0] {
             let window = Window::load(args, cell.at(cell.row - up, cell.col - back));
             window.add_to(args, row + up * args.stride[0], col + back * args.stride[1], sum);
-            back += 1;
+            let has_more = back < cell.col && col + (back + 1) * args.stride[1] < args.window[1];
+            (up, back) = if has_more { (up, back + 1) } else { (up + 1, 0) };
         }
-        up += 1;
-    }
+    });
 }
 
-/// Takes the maximum of each window: a thread for each site of `pooled`.
-pub static FORWARD: Kernel<PoolArgs> = kernel!("max_pool", forward, PoolArgs, threads: THREADS);
+/// Takes the maximum of each window.
+pub static FORWARD: Kernel<PoolArgs> =
+    kernel!("max_pool", forward, PoolArgs, threads: THREADS, defers_wait: true);
 
-/// Sends each gradient to the chosen element: a thread for each site of `cells`.
-pub static BACKWARD: Kernel<PoolArgs> =
-    kernel!("max_pool_gradient", backward, PoolArgs, threads: THREADS);
+/// Sends each gradient to the chosen element, where windows do not overlap.
+pub static BACKWARD: Kernel<PoolArgs> = kernel!(
+    "max_pool_gradient", backward, PoolArgs, threads: THREADS, defers_wait: true
+);
+
+/// The same for any windows.
+pub static BACKWARD_OVERLAPPING: Kernel<PoolArgs> =
+    kernel!("max_pool_overlap_gradient", backward_overlapping, PoolArgs, threads: THREADS);

@@ -1,7 +1,7 @@
 //! Counter-based random numbers. A value depends only on a key and its own index, so threads need
 //! no state, and every device draws the same ones.
 
-use super::activations::{Quad, Site};
+use super::activations::Quad;
 use super::step::Step;
 
 /// Value number `index` of the SplitMix64 sequence that starts from `key`.
@@ -62,12 +62,12 @@ impl Dropout {
         if ((draw(step_key, index) >> 33) as u32) < self.threshold { 0.0 } else { self.scale }
     }
 
-    /// What multiplies each channel at `site`.
+    /// What multiplies each channel of the quad whose first element is number `first`.
     #[inline(always)]
-    pub fn factors(&self, step: u64, site: Site) -> Quad {
+    pub fn factors(&self, step: u64, first: u64) -> Quad {
         let mut factors = [self.scale; 4];
         if self.threshold != 0 {
-            let (step_key, first) = (draw(self.key, step), site.offset(&self.strides));
+            let step_key = draw(self.key, step);
             for c in 0..4 {
                 factors[c] = self.factor(step_key, first + c as u64 * self.strides[1]);
             }

@@ -3,6 +3,7 @@
 use ferrotile_device::math::{exp, ln};
 use ferrotile_device::{Global, Kernel, kernel, thread, warp};
 
+use super::take_turn;
 use crate::gemm::Matrix;
 
 /// The rows of one block.
@@ -24,35 +25,40 @@ pub struct Scores {
 
 /// One lane's share of a row. Its first value stays in a register, so a row of up to 32 classes
 /// is read once; a longer one comes back from the cache.
-struct Row<'a> {
-    scores: &'a Scores,
+struct Row {
     index: u32,
     lane: u32,
+    cols: u32,
+    /// Where the first value is, and how far the next is from it.
+    start: Global<f32>,
+    stride: u64,
     first: f32,
 }
 
-impl<'a> Row<'a> {
+impl Row {
+    /// This warp's row; past the last, it has no columns.
     #[inline(always)]
-    fn of_warp(scores: &'a Scores) -> Option<Self> {
+    fn load(scores: Scores) -> Self {
         let index = thread::block_idx_x() * ROWS + thread::thread_idx_x() / warp::SIZE;
         let lane = thread::thread_idx_x() % warp::SIZE;
-        if index >= scores.rows {
-            return None;
-        }
-        let first = if lane < scores.cols { scores.matrix.at(0, index, lane).load() } else { 0.0 };
-        Some(Self { scores, index, lane, first })
+        let cols = if index < scores.rows { scores.cols } else { 0 };
+        let start = scores.matrix.at(0, index, lane);
+        take_turn();
+        let first = if lane < cols { start.load() } else { 0.0 };
+        let stride = scores.matrix.col_stride * u64::from(warp::SIZE);
+        Self { index, lane, cols, start, stride, first }
     }
 
     /// Calls `visit` with the column and value of each of this lane's elements.
     #[inline(always)]
     fn each(&self, mut visit: impl FnMut(u32, f32)) {
-        if self.lane < self.scores.cols {
-            visit(self.lane, self.first);
-        }
-        let mut col = self.lane + warp::SIZE;
-        while col < self.scores.cols {
-            visit(col, self.scores.matrix.at(0, self.index, col).load());
-            col += warp::SIZE;
+        let (mut col, mut place, mut value) = (self.lane, self.start, self.first);
+        while col < self.cols {
+            visit(col, value);
+            (col, place) = (col + warp::SIZE, place.add(self.stride));
+            if col < self.cols {
+                value = place.load();
+            }
         }
     }
 
@@ -93,21 +99,28 @@ pub struct CrossEntropyArgs {
     pub gradient: Matrix,
     /// Grows by the number of rows whose first largest logit is the right one; or null.
     pub correct: Global<u32>,
+    /// A row's part in the mean.
+    pub share: f32,
+    /// Keeps the struct free of padding.
+    pub unused: u32,
 }
 
 fn cross_entropy(args: &CrossEntropyArgs) {
-    let Some(row) = Row::of_warp(&args.logits) else { return };
+    let row = Row::load(args.logits);
+    if row.index >= args.logits.rows {
+        return;
+    }
     let label = args.labels.add(row.index.into()).load();
     let (largest, sum) = row.normalizer();
 
-    let (loss, share) = (args.losses.add(row.index.into()), 1.0 / args.logits.rows as f32);
+    let loss = args.losses.add(row.index.into());
     row.each(|col, logit| {
         if col == label {
             loss.store(ln(sum) - (logit - largest));
         }
         if !args.gradient.base.is_null() {
             let error = exp(logit - largest) / sum - if col == label { 1.0 } else { 0.0 };
-            args.gradient.at(0, row.index, col).store(error * share);
+            args.gradient.at(0, row.index, col).store(error * args.share);
         }
     });
     if label >= args.logits.cols && row.lane == 0 {
@@ -134,7 +147,7 @@ pub struct LogSoftmaxArgs {
 }
 
 fn log_softmax(args: &LogSoftmaxArgs) {
-    let Some(row) = Row::of_warp(&args.input) else { return };
+    let row = Row::load(args.input);
     let output = |col| args.output.at::<f32>(0, row.index, col);
     if args.forward_output.base.is_null() {
         let (largest, sum) = row.normalizer();
@@ -150,8 +163,8 @@ fn log_softmax(args: &LogSoftmaxArgs) {
 
 /// Softmax, the loss, its gradient and the count of right answers, in one pass.
 pub static CROSS_ENTROPY: Kernel<CrossEntropyArgs> =
-    kernel!("cross_entropy", cross_entropy, CrossEntropyArgs, threads: THREADS);
+    kernel!("cross_entropy", cross_entropy, CrossEntropyArgs, threads: THREADS, defers_wait: true);
 
 /// Log-softmax, or its gradient.
 pub static LOG_SOFTMAX: Kernel<LogSoftmaxArgs> =
-    kernel!("log_softmax", log_softmax, LogSoftmaxArgs, threads: THREADS);
+    kernel!("log_softmax", log_softmax, LogSoftmaxArgs, threads: THREADS, defers_wait: true);

@@ -1,6 +1,6 @@
 //! ReLU, dropout and their gradients.
 
-use ferrotile_kernels::layers::activations::{Activations, Extent};
+use ferrotile_kernels::layers::activations::{Activations, Extent, Sites};
 use ferrotile_kernels::layers::mask::{MASK, MaskArgs, masked};
 use ferrotile_kernels::layers::random::{Dropout, draw};
 
@@ -93,14 +93,14 @@ impl Mask<'_> {
             return Ok(());
         }
         work.note_cost(output.len() as u64, 0);
-        let args = MaskArgs { extent, input, gate, output: written, dropout };
+        let args = MaskArgs { sites: Sites::new(extent), input, gate, output: written, dropout };
         if work.is_cpu() {
             // SAFETY: the operands are declared and all of one shape.
-            unsafe { mask_on_cpu(&args) };
+            unsafe { mask_on_cpu(&args, extent) };
             return Ok(());
         }
         // SAFETY: likewise, and a thread writes only elements that no other reads.
-        unsafe { work.launch(&MASK, site_launch(extent), &args) }
+        unsafe { work.launch(&MASK, site_launch(&args.sites), &args) }
     }
 }
 
@@ -113,9 +113,9 @@ fn is_same(view: View<'_>, other: Option<View<'_>>) -> bool {
 
 /// # Safety
 ///
-/// `args` must describe declared operands in host memory.
-unsafe fn mask_on_cpu(args: &MaskArgs) {
-    let Extent { images, channels, height, width } = args.extent;
+/// `args` must describe declared operands of that extent in host memory.
+unsafe fn mask_on_cpu(args: &MaskArgs, extent: Extent) {
+    let Extent { images, channels, height, width } = extent;
     let [images, channels, height, width] = [images, channels, height, width].map(|n| n as usize);
     in_parallel(images * height, channels * width, &|lines| {
         let mut factors = Factors::new(&args.dropout, channels);

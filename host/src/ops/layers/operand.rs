@@ -2,13 +2,13 @@
 
 use ferrotile_device::Global;
 use ferrotile_kernels::gemm::Matrix;
-use ferrotile_kernels::layers::activations::{Activations, Extent};
+use ferrotile_kernels::layers::activations::{Activations, Extent, Sites, THREADS};
 use ferrotile_kernels::layers::softmax::Scores;
 
 use crate::{DType, Error, LaunchShape, Result, View, ViewMut, Work};
 
 /// The kernels count rows, pixels and warps in 32 bits.
-const MAX_COUNT: usize = i32::MAX as usize;
+const MAX_COUNT: usize = Sites::LIMIT;
 
 /// Refuses an operand, called `what`, whose shape is not `expected`.
 pub(crate) fn require_shape(
@@ -39,8 +39,8 @@ pub(super) fn extent(op: &'static str, shape: &[usize]) -> Result<Extent> {
 }
 
 /// A thread for each site of a batch that is not empty.
-pub(super) fn site_launch(extent: Extent) -> LaunchShape {
-    LaunchShape::linear(extent.blocks() as u32, ferrotile_kernels::layers::activations::THREADS)
+pub(super) fn site_launch(sites: &Sites) -> LaunchShape {
+    LaunchShape::linear(sites.blocks, THREADS)
 }
 
 /// Declares the operands of one operator, after checking their types.

@@ -1,8 +1,10 @@
 //! Max-pooling, with the ReLU before it and the dropout after it.
 
 use ferrotile_device::Global;
-use ferrotile_kernels::layers::activations::Extent;
-use ferrotile_kernels::layers::pool::{BACKWARD, FORWARD, NO_CHOICE, PoolArgs, displaces};
+use ferrotile_kernels::layers::activations::{Extent, Sites};
+use ferrotile_kernels::layers::pool::{
+    BACKWARD, BACKWARD_OVERLAPPING, FORWARD, NO_CHOICE, PoolArgs, displaces,
+};
 use ferrotile_kernels::layers::random::Dropout;
 
 use super::DropoutMask;
@@ -77,7 +79,7 @@ impl Pool {
             return Ok(());
         }
         // SAFETY: likewise, and each output has one thread.
-        unsafe { work.launch(&FORWARD, site_launch(args.pooled), &args) }
+        unsafe { work.launch(&FORWARD, site_launch(&args.sites), &args) }
     }
 
     /// Sends `scale` times each output's gradient to the input that the forward pass chose.
@@ -96,6 +98,8 @@ impl Pool {
         let mut args = self.args(shapes, [large, small], choices)?;
         args.choices = operands.dense_input(choices.view(), DType::U8)?;
         args.dropout.scale = scale;
+        let [height, width] = [0, 1].map(|axis| args.input[axis].div_ceil(args.stride[axis]));
+        args.sites = Sites::new(Extent { height, width, ..args.pooled });
         if input_gradient.is_empty() {
             return Ok(());
         }
@@ -105,8 +109,10 @@ impl Pool {
             unsafe { backward_on_cpu(&args) };
             return Ok(());
         }
+        let overlaps = args.window[0] > args.stride[0] || args.window[1] > args.stride[1];
+        let kernel = if overlaps { &BACKWARD_OVERLAPPING } else { &BACKWARD };
         // SAFETY: likewise; each input has one thread, and no address depends on a choice.
-        unsafe { work.launch(&BACKWARD, site_launch(args.cells), &args) }
+        unsafe { work.launch(kernel, site_launch(&args.sites), &args) }
     }
 
     fn args(
@@ -119,18 +125,17 @@ impl Pool {
         if choices.len() < self.choice_bytes(input)? {
             return Err(Error::shape(OP, "the forward pass had a smaller input"));
         }
-        let Extent { images, channels, height, width } = extent(OP, input)?;
+        let (Extent { height, width, .. }, pooled) = (extent(OP, input)?, extent(OP, output)?);
         // A longer stride selects the same single window.
         let stride = [self.stride[0].min(input[2]), self.stride[1].min(input[3])];
         let stride = [count(OP, stride[0])?, count(OP, stride[1])?];
-        let (down, across) = (height.div_ceil(stride[0]), width.div_ceil(stride[1]));
         Ok(PoolArgs {
             large: large.activations(),
             small: small.activations(),
             choices: Global::NULL,
             dropout: Dropout::NONE,
-            pooled: extent(OP, output)?,
-            cells: Extent { images, channels, height: down, width: across },
+            pooled,
+            sites: Sites::new(pooled),
             input: [height, width],
             window: self.window.map(|size| size as u32),
             stride,

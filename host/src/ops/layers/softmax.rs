@@ -66,6 +66,8 @@ impl<'a> CrossEntropy<'a> {
             losses: operands.dense_output(&losses, DType::F32)?,
             gradient: Matrix::NONE,
             correct: Global::NULL,
+            share: 1.0 / labels.len() as f32,
+            unused: 0,
         };
         require_shape(OP, "labels", labels.shape(), &logits.shape()[..1])?;
         require_shape(OP, "losses", losses.shape(), &logits.shape()[..1])?;
@@ -151,7 +153,6 @@ fn normalizer(values: &[f32]) -> (f32, f32) {
 /// `args` must describe declared operands in host memory.
 unsafe fn cross_entropy_on_cpu(args: &CrossEntropyArgs) {
     let mut values = vec![0.0; args.logits.cols as usize];
-    let share = 1.0 / args.logits.rows as f32;
     for row in 0..args.logits.rows as usize {
         // SAFETY: every operand has this row.
         unsafe {
@@ -166,7 +167,8 @@ unsafe fn cross_entropy_on_cpu(args: &CrossEntropyArgs) {
             }
             if !args.gradient.base.is_null() {
                 for (col, value) in values.iter_mut().enumerate() {
-                    *value = ((*value - largest).exp() / sum - f32::from(col == label)) * share;
+                    *value =
+                        ((*value - largest).exp() / sum - f32::from(col == label)) * args.share;
                 }
                 Line::of_row(&args.gradient, row).write(&values);
             }
