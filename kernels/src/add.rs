@@ -3,12 +3,17 @@
 //! It does one operation for every 12 bytes that it moves, so memory sets its speed. Neighbouring
 //! threads take neighbouring columns, which lets a warp's accesses merge into a few wide ones.
 
+use core::array::from_fn;
+
 use ferrotile_device::{Kernel, kernel, thread};
 
 use crate::strided::{Floats, Index};
 
-/// The columns that one thread of [`ADD_VECTORS`] takes at a time: 16 bytes of f32.
+/// The elements of one wide access: 16 bytes of f32.
 pub const VECTOR: usize = 4;
+/// The vectors that a thread of [`ADD_VECTORS`] takes. With one, 16-bit types would keep too few
+/// bytes in flight to hide the memory's latency.
+pub const VECTORS: usize = 2;
 
 /// `sum = a + b`, all of one shape.
 #[derive(Clone, Copy, Debug)]
@@ -24,8 +29,8 @@ pub struct AddArgs {
     pub sum: Floats,
 }
 
-/// [`VECTOR`] elements a thread, for aligned rows whose elements are adjacent. The grid must
-/// cover the shape, whose first axis must be 1.
+/// For aligned rows whose elements are adjacent. The grid must cover the shape, whose first axis
+/// must be 1.
 pub static ADD_VECTORS: Kernel<AddArgs> =
     kernel!("add_vectors", add_vectors, AddArgs, threads: 256, min_blocks: 4);
 
@@ -35,23 +40,25 @@ pub static ADD: Kernel<AddArgs> = kernel!("add", add, AddArgs);
 #[inline(always)]
 fn add_vectors(args: &AddArgs) {
     let [_, _, rows, columns] = args.shape;
-    let [x, y] = place_in_grid();
-    let (matrix, row, column) = (thread::block_idx_z().into(), y, x * VECTOR as u64);
+    let ([x, row], matrix) = (place_in_grid(), thread::block_idx_z().into());
+    // A thread's vectors lie a block's width apart, so that each access of a warp has no gaps.
+    let width = thread::block_dim_x();
+    let first = x + times(thread::block_idx_x(), width) * (VECTORS as u64 - 1);
+    let at: [Index; VECTORS] =
+        from_fn(|i| [0, matrix, row, (first + times(i as u32, width)) * VECTOR as u64]);
     // Blocks at the edges reach past the matrix.
-    if row < rows && column < columns {
-        add_at::<VECTOR>(args, [0, matrix, row, column]);
-    }
+    add_at::<VECTOR, VECTORS>(args, at, from_fn(|i| row < rows && at[i][3] < columns));
 }
 
 #[inline(always)]
 fn add(args: &AddArgs) {
-    for_my_share::<1>(args.shape, |at| add_at::<1>(args, at));
+    for_my_share::<1>(args.shape, |at| add_at::<1, 1>(args, [at], [true]));
 }
 
 #[inline(always)]
-fn add_at<const V: usize>(args: &AddArgs, at: Index) {
-    let (a, b) = (args.a.load::<V>(at), args.b.load::<V>(at));
-    args.sum.store::<V>(at, core::array::from_fn(|i| a[i] + b[i]));
+fn add_at<const V: usize, const N: usize>(args: &AddArgs, at: [Index; N], inside: [bool; N]) {
+    let (a, b) = (args.a.load_each::<V, N>(at, inside), args.b.load_each::<V, N>(at, inside));
+    args.sum.store_each::<V, N>(at, inside, from_fn(|run| from_fn(|i| a[run][i] + b[run][i])));
 }
 
 /// This thread's x and y among all threads. The grid lies over a matrix with x along its columns

@@ -41,7 +41,7 @@ impl Floats {
     #[inline(always)]
     #[track_caller]
     pub fn load<const V: usize>(&self, at: Index) -> [f32; V] {
-        let [run] = self.float.load_runs(self.place.base, [self.place.offset(at)], [true]);
+        let [run] = self.load_each([at], [true]);
         run
     }
 
@@ -49,6 +49,29 @@ impl Floats {
     #[inline(always)]
     #[track_caller]
     pub fn store<const V: usize>(&self, at: Index, run: [f32; V]) {
-        self.float.store_runs(self.place.base, [self.place.offset(at)], [true], [run]);
+        self.store_each([at], [true], [run]);
+    }
+
+    /// [`Self::load`] at each place that is `inside`, with all the accesses in flight together.
+    #[inline(always)]
+    #[track_caller]
+    pub fn load_each<const V: usize, const N: usize>(
+        &self,
+        at: [Index; N],
+        inside: [bool; N],
+    ) -> [[f32; V]; N] {
+        self.float.load_runs(self.place.base, at.map(|at| self.place.offset(at)), inside)
+    }
+
+    /// [`Self::store`] at each place that is `inside`.
+    #[inline(always)]
+    #[track_caller]
+    pub fn store_each<const V: usize, const N: usize>(
+        &self,
+        at: [Index; N],
+        inside: [bool; N],
+        runs: [[f32; V]; N],
+    ) {
+        self.float.store_runs(self.place.base, at.map(|at| self.place.offset(at)), inside, runs);
     }
 }

@@ -1,6 +1,6 @@
 //! Matrix addition.
 
-use ferrotile_kernels::add::{ADD, ADD_VECTORS, AddArgs, VECTOR};
+use ferrotile_kernels::add::{ADD, ADD_VECTORS, AddArgs, VECTOR, VECTORS};
 use ferrotile_kernels::dtype::Float;
 
 use crate::tensor::{Walk, load_on_host, store_on_host};
@@ -97,8 +97,9 @@ fn arguments(&Walk { shape, operands: [a, b, sum] }: &Walk<3>) -> Result<AddArgs
 /// The operands must be declared to `work`, and the output must overlap nothing.
 unsafe fn add_in_vectors(work: &mut Work<'_>, walk: Walk<3>) -> Result<()> {
     let (runs, mut rest) = walk.split_runs(VECTOR);
-    let shape = runs.launch_shape(VECTOR, runs.default_block(VECTOR));
-    if !runs.is_empty() && runs.is_covered_by(shape, VECTOR) {
+    let width = VECTOR * VECTORS;
+    let shape = runs.launch_shape(width, runs.default_block(width));
+    if !runs.is_empty() && runs.is_covered_by(shape, width) {
         // SAFETY: the runs lie within the operands, and the grid covers them.
         unsafe { work.launch(&ADD_VECTORS, shape, &arguments(&runs)?) }?;
     } else {

@@ -145,6 +145,7 @@ impl Queue for SimQueue {
         launch.cluster = shape.cluster;
         launch.shared_bytes = kernel.shared_bytes;
         launch.seed = self.device.seed;
+        launch.defers_wait = kernel.defers_wait;
         launch.resident_blocks = (self.device.sm_count * blocks_per_sm(kernel)).max(shape.cluster);
         let counters =
             ferrotile_sim::run(&mut lock(&self.device.memory), &launch, &|| call.run_thread());

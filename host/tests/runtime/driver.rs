@@ -83,7 +83,8 @@ fn after_a_gpu_fault_calls_return_errors_and_drops_are_quiet() -> Result<()> {
     const ALONE: &str = "FERROTILE_TEST_ALONE";
     if std::env::var_os(ALONE).is_none() {
         let mut test = Command::new(std::env::current_exe().unwrap());
-        let output = test.args(["--ignored", "after_a_gpu_fault"]).env(ALONE, "1").output().unwrap();
+        let output =
+            test.args(["--ignored", "after_a_gpu_fault"]).env(ALONE, "1").output().unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
         assert!(output.status.success() && report.contains("1 passed"), "{report}");
         return Ok(());
