@@ -1,0 +1,112 @@
+//! Where an operator runs: the CPU, or PyTorch's current stream and allocator on one GPU.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+
+use ferrotile::{Device, Error, Result, Stream, Workspace};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::intern;
+use pyo3::prelude::*;
+
+/// More streams than PyTorch's pools hold. Past it, the cache starts afresh.
+const MAX_STREAMS: usize = 256;
+
+/// The GPU's index, or -1 for the CPU; the `CUstream`; and `allocate(index, bytes) -> Tensor`.
+#[derive(FromPyObject)]
+pub struct Site<'py>(i32, usize, Bound<'py, PyAny>);
+
+thread_local! {
+    /// Threads share no stream, so none can hold a stream's lock while it waits for the
+    /// interpreter's, which another holds while it waits for the stream.
+    static STREAMS: RefCell<HashMap<(i32, usize), Rc<Stream>>> = RefCell::default();
+    /// The tensors that are lent out as workspace, by address.
+    static LENT: RefCell<Vec<(u64, Py<PyAny>)>> = RefCell::default();
+    /// Why PyTorch last refused to allocate.
+    static REFUSAL: RefCell<Option<PyErr>> = RefCell::default();
+}
+
+impl Site<'_> {
+    /// Runs an operator without the interpreter's lock. Failures and panics become exceptions.
+    pub fn run(&self, operator: &(dyn Fn(&Stream) -> Result<()> + Sync)) -> PyResult<()> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            let stream = self.stream()?;
+            let stream: &Stream = &stream;
+            self.2.py().detach(|| operator(stream))
+        }));
+        let refusal = REFUSAL.take();
+        match outcome {
+            Ok(result) => result.map_err(|error| refusal.unwrap_or_else(|| exception(error))),
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+                Err(PyRuntimeError::new_err(format!("internal error in ferrotile: {text}")))
+            }
+        }
+    }
+
+    fn stream(&self) -> Result<Rc<Stream>> {
+        let Self(index, raw, allocate) = self;
+        if let Some(stream) = STREAMS.with_borrow(|streams| streams.get(&(*index, *raw)).cloned()) {
+            return Ok(stream);
+        }
+        let stream = Rc::new(match u32::try_from(*index) {
+            Ok(index) => {
+                // SAFETY: PyTorch's streams are in the primary context, and the result is used
+                // only when PyTorch names this one again, on raw views, with PyTorch's workspace.
+                let stream =
+                    unsafe { Stream::from_raw(&Device::cuda(index)?, *raw as *mut c_void) };
+                let allocate = allocate.clone().unbind();
+                stream?.with_workspace(Box::new(TorchAllocator { index, allocate }))
+            }
+            Err(_) => Device::cpu().stream()?,
+        });
+        STREAMS.with_borrow_mut(|streams| {
+            if streams.len() >= MAX_STREAMS {
+                streams.clear();
+            }
+            streams.insert((*index, *raw), stream.clone());
+        });
+        Ok(stream)
+    }
+}
+
+struct TorchAllocator {
+    index: u32,
+    allocate: Py<PyAny>,
+}
+
+// SAFETY: PyTorch's allocator aligns to 512 bytes, and orders reuse on the current stream, which
+// is the one that the operator runs on. During a capture it takes from the graph's own pool.
+unsafe impl Workspace for TorchAllocator {
+    fn allocate(&self, bytes: usize) -> Option<u64> {
+        let lend = |py: Python<'_>| -> PyResult<u64> {
+            let tensor = self.allocate.call1(py, (self.index, bytes))?;
+            let address = tensor.call_method0(py, intern!(py, "data_ptr"))?.extract(py)?;
+            LENT.with_borrow_mut(|lent| lent.push((address, tensor)));
+            Ok(address)
+        };
+        Python::attach(lend).map_err(|error| REFUSAL.set(Some(error))).ok()
+    }
+
+    unsafe fn release(&self, address: u64) {
+        let returned = LENT.with_borrow_mut(|lent| {
+            lent.iter().position(|(at, _)| *at == address).map(|index| lent.swap_remove(index))
+        });
+        Python::attach(|_| drop(returned));
+    }
+}
+
+fn exception(error: Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        Error::Shape { .. } | Error::Argument { .. } | Error::Gemm(_) | Error::Conv(_) => {
+            PyValueError::new_err(message)
+        }
+        Error::DType { .. } => PyTypeError::new_err(message),
+        Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+        _ => PyRuntimeError::new_err(message),
+    }
+}

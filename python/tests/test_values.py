@@ -1,0 +1,94 @@
+"""Outputs and gradients against PyTorch in f64."""
+
+import random
+from functools import partial
+
+import pytest
+import torch
+from reference import METHODS, assert_matches, strided
+from torch.nn import functional as F
+
+import ferrotile.torch as ft
+
+each_method = pytest.mark.parametrize(("dtype", "precision", "tolerance"), METHODS, ids=str)
+
+
+def size(rng: random.Random) -> int:
+    return rng.choice([0, 1, 2, 3, 8, 17, 40, 64, 131])
+
+
+@each_method
+def test_matmul(device: str, dtype: torch.dtype, precision: str | None, tolerance: float) -> None:
+    rng = random.Random(1)
+    for _ in range(25):
+        batch = [rng.choice([0, 1, 2, 3, 3]) for _ in range(3)]
+        k = size(rng)
+        shapes = []
+        for matrix in ([size(rng), k], [k, size(rng)]):
+            own = [rng.choice([1, length]) for length in batch][rng.randint(0, 3) :]
+            shapes.append([k] if rng.random() < 0.15 else own + matrix)
+        inputs = [strided(rng, shape, dtype, device) for shape in shapes]
+        ours = partial(ft.matmul, precision=precision)
+        assert_matches(rng, ours, torch.matmul, inputs, tolerance, order=2)
+
+
+@each_method
+def test_linear(device: str, dtype: torch.dtype, precision: str | None, tolerance: float) -> None:
+    rng = random.Random(2)
+    for case in range(24):
+        leading, n, k = [rng.choice([0, 1, 5, 9]) for _ in range(case % 4)], size(rng), size(rng)
+        shapes = [[*leading, k], [n, k], [n]][: rng.choice([2, 3])]
+        inputs = [strided(rng, shape, dtype, device) for shape in shapes]
+        ours = partial(ft.linear, precision=precision)
+        assert_matches(rng, ours, F.linear, inputs, tolerance, order=2)
+
+
+@each_method
+def test_conv2d(device: str, dtype: torch.dtype, precision: str | None, tolerance: float) -> None:
+    rng = random.Random(3)
+    for _ in range(12):
+        window, stride, dilation = ([rng.randint(1, 3) for _ in range(2)] for _ in range(3))
+        padding = [rng.randint(0, 2) for _ in range(2)]
+        image = [d * (w - 1) + rng.randint(1, 8) for w, d in zip(window, dilation, strict=True)]
+        batch, channels, filters = rng.randint(0, 3), rng.choice([1, 3, 16]), rng.choice([1, 5, 24])
+        shapes = [[batch, channels, *image], [filters, channels, *window], [filters]]
+        inputs = [strided(rng, shape, dtype, device) for shape in shapes[: rng.choice([2, 3])]]
+        geometry = {"stride": stride, "padding": padding, "dilation": dilation}
+        ours, theirs = partial(ft.conv2d, precision=precision), F.conv2d
+        ours, theirs = partial(ours, **geometry), partial(theirs, **geometry)
+        assert_matches(rng, ours, theirs, inputs, tolerance, order=2)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("padding", ["same", "valid"])
+def test_one_image_with_named_padding(device: str, padding: str) -> None:
+    inputs = [torch.randn(3, 6, 7, device=device), torch.randn(4, 3, 2, 3, device=device)]
+    ours, theirs = partial(ft.conv2d, padding=padding), partial(F.conv2d, padding=padding)
+    assert_matches(random.Random(4), ours, theirs, inputs, 1e-5)
+
+
+def test_the_gradient_of_a_sum_has_stride_zero(device: str) -> None:
+    layer = ft.Linear(3, 2, device=device)
+    torch.nn.init.ones_(layer.weight)
+    x = torch.tensor([[1.0, 2, 3], [4, 5, 6]], device=device, requires_grad=True)
+    layer(x).sum().backward()
+    assert layer.weight.grad.tolist() == [[5, 7, 9]] * 2
+    assert (layer.bias.grad.tolist(), x.grad.tolist()) == ([2, 2], [[2, 2, 2]] * 2)
+
+
+@pytest.mark.parametrize(
+    ("precision", "expected"), [("f32", 1024.75), ("tf32", 1025), ("bf16", 1024)]
+)
+def test_precision_decides_the_rounding(device: str, precision: str, expected: float) -> None:
+    a, b = torch.tensor([1024.75], device=device), torch.ones(1, device=device)
+    assert ft.matmul(a, b, precision).item() == expected
+
+
+def test_a_named_kernel_serves_forward_and_backward(device: str) -> None:
+    inputs = [torch.randn(9, 33, device=device), torch.randn(5, 33, device=device)]
+    assert_matches(random.Random(5), partial(ft.linear, kernel="naive"), F.linear, inputs, 1e-5)
+
+
+def test_a_lazily_negated_tensor_keeps_its_sign(device: str) -> None:
+    negated = torch.full((2, 2), 1j, device=device).conj().imag
+    assert ft.matmul(negated, torch.ones(2, 2, device=device)).tolist() == [[-2, -2]] * 2
