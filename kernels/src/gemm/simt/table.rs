@@ -28,8 +28,8 @@ macro_rules! portable {
 }
 
 macro_rules! tiny {
-    ($type:ident, 4 x $n:literal x $k:literal, threads: $threads:literal, $speed:expr) => {{
-        type Loop = Tiny<$n, $threads, { $k * $n / $threads }>;
+    ($type:ident, 4 x $n:literal x $k:literal, loaders: $loaders:literal, $speed:expr) => {{
+        type Loop = Tiny<$n, $loaders, { $k * $n / $loaders }>;
         GemmKernel {
             name: concat!("tiny-4x", $n, "x", $k),
             tile: Loop::TILE,
@@ -39,26 +39,31 @@ macro_rules! tiny {
             entry: Entry::Direct(kernel!(
                 concat!("tiny_4x", $n, "x", $k, "_", stringify!($type)),
                 Loop::gemm::<tiny::$type>, GemmArgs,
-                threads: $threads, min_blocks: 768 / $threads, shared_bytes: Loop::SHARED_BYTES,
-                defers_wait: true,
+                threads: Loop::THREADS, min_blocks: 768 / Loop::THREADS,
+                shared_bytes: Loop::SHARED_BYTES, defers_wait: true,
             )),
         }
     }};
 }
 
-const LONG_K: Option<Speed> = speed(14.0, 600.0, 500.0);
-const SHORT_K: Option<Speed> = speed(30.0, 450.0, 500.0);
+const LONG_K: Option<Speed> = speed(40.0, 450.0, 100.0);
+const MIDDLING_K: Option<Speed> = speed(40.0, 450.0, 100.0);
+const SHORT_K: Option<Speed> = speed(40.0, 250.0, 100.0);
 
 /// The kernels of this family.
 pub static KERNELS: &[GemmKernel] = &[
     portable!(128 x 128 x 8, blocks: 2, speed(340.0, 900.0, 3000.0)),
     portable!(64 x 64 x 8, blocks: 6, speed(290.0, 550.0, 2500.0)),
-    tiny!(F32, 4 x 2 x 1024, threads: 512, LONG_K),
-    tiny!(Tf32, 4 x 2 x 1024, threads: 512, LONG_K),
-    tiny!(Bf16, 4 x 2 x 1024, threads: 512, LONG_K),
-    tiny!(F16, 4 x 2 x 1024, threads: 512, LONG_K),
-    tiny!(F32, 4 x 16 x 64, threads: 256, SHORT_K),
-    tiny!(Tf32, 4 x 16 x 64, threads: 256, SHORT_K),
-    tiny!(Bf16, 4 x 16 x 64, threads: 256, SHORT_K),
-    tiny!(F16, 4 x 16 x 64, threads: 256, SHORT_K),
+    tiny!(F32, 4 x 2 x 1024, loaders: 256, LONG_K),
+    tiny!(Tf32, 4 x 2 x 1024, loaders: 256, LONG_K),
+    tiny!(Bf16, 4 x 2 x 1024, loaders: 256, LONG_K),
+    tiny!(F16, 4 x 2 x 1024, loaders: 256, LONG_K),
+    tiny!(F32, 4 x 16 x 64, loaders: 128, MIDDLING_K),
+    tiny!(Tf32, 4 x 16 x 64, loaders: 128, MIDDLING_K),
+    tiny!(Bf16, 4 x 16 x 64, loaders: 128, MIDDLING_K),
+    tiny!(F16, 4 x 16 x 64, loaders: 128, MIDDLING_K),
+    tiny!(F32, 4 x 32 x 16, loaders: 128, SHORT_K),
+    tiny!(Tf32, 4 x 32 x 16, loaders: 128, SHORT_K),
+    tiny!(Bf16, 4 x 32 x 16, loaders: 128, SHORT_K),
+    tiny!(F16, 4 x 32 x 16, loaders: 128, SHORT_K),
 ];

@@ -10,7 +10,7 @@ use ferrotile_device::{Global, Plain, Shared, grid, thread, warp};
 
 use crate::gemm::{GemmArgs, Tile};
 
-/// The rows of a tile. One warp finishes each.
+/// The rows of a tile.
 const ROWS: usize = 4;
 
 /// How an operand's elements are stored, and what each counts as.
@@ -49,50 +49,60 @@ elements! {
     F16: u16 => f16_to_f32;
 }
 
-/// A tile of `N` columns. Each of the `THREADS` threads loads `STEPS` steps of k at a time.
-pub struct Tiny<const N: u32, const THREADS: u32, const STEPS: usize>;
+/// A tile of `N` columns. Each of `LOADERS` threads loads `STEPS` steps of k at a time.
+pub struct Tiny<const N: u32, const LOADERS: u32, const STEPS: usize>;
 
-impl<const N: u32, const THREADS: u32, const STEPS: usize> Tiny<N, THREADS, STEPS> {
-    /// The threads that share one column.
+impl<const N: u32, const LOADERS: u32, const STEPS: usize> Tiny<N, LOADERS, STEPS> {
+    /// The loaders that share one column.
     const SLICES: u32 = {
-        assert!(warp::SIZE.is_multiple_of(N) && THREADS >= ROWS as u32 * warp::SIZE);
-        THREADS / N
+        assert!(warp::SIZE.is_multiple_of(N) && LOADERS.is_multiple_of(warp::SIZE));
+        LOADERS / N
     };
     /// The rows, columns and steps of k that a block handles at a time.
     pub const TILE: [u32; 3] = [ROWS as u32, N, Self::SLICES * STEPS as u32];
+    /// The loaders, and a warp for each row that reads the epilogue's inputs in the meantime.
+    pub const THREADS: u32 = LOADERS + ROWS as u32 * warp::SIZE;
     /// The shared memory of a block.
-    pub const SHARED_BYTES: u32 = ROWS as u32 * THREADS * 4;
+    pub const SHARED_BYTES: u32 = ROWS as u32 * LOADERS * 4;
 
     /// The whole kernel, which must be declared with `defers_wait`.
     #[inline(always)]
     pub fn gemm<E: Element>(args: &GemmArgs) {
         let tile = Tile::of_block::<{ ROWS as u32 }, N>(&args.shape);
-        let index = thread::thread_idx_x();
-        let sums = Self::multiply_slice::<E>(args, &tile, index % N, index / N);
-
         let partial = Shared::<f32>::base(); // [ROWS, SLICES, N]
-        for row in 0..ROWS {
-            partial.add(row as u32 * THREADS + index).store(sums[row]);
+        let index = thread::thread_idx_x();
+        let (row, lane) = (index.wrapping_sub(LOADERS) / warp::SIZE, index % warp::SIZE);
+        let col = tile.col + index % N;
+
+        let mut inputs = [0.0; 3];
+        if index < LOADERS {
+            let sums = Self::multiply_slice::<E>(args, &tile, col, index / N);
+            for row in 0..ROWS {
+                partial.add(row as u32 * LOADERS + index).store(sums[row]);
+            }
+        } else {
+            grid::wait_for_previous();
+            grid::admit_next();
+            inputs = args.epilogue.read(tile.output, tile.row + row, col);
         }
         thread::sync_threads();
-
-        let (row, lane) = (index / warp::SIZE, index % warp::SIZE);
-        if row >= ROWS as u32 {
+        if index < LOADERS {
             return;
         }
+
         let mut sum = 0.0;
-        for part in 0..THREADS / warp::SIZE {
-            sum += partial.add(row * THREADS + part * warp::SIZE + lane).load();
+        for part in 0..LOADERS / warp::SIZE {
+            sum += partial.add(row * LOADERS + part * warp::SIZE + lane).load();
         }
         for bit in N.ilog2()..warp::SIZE.ilog2() {
             sum += warp::shuffle_xor(sum, 1 << bit);
         }
         if lane < N {
-            args.epilogue.store(tile.output, tile.row + row, tile.col + lane, sum);
+            args.epilogue.store_with(inputs, tile.output, tile.row + row, col, sum);
         }
     }
 
-    /// The sums of one column of the tile over every `SLICES`th step of k.
+    /// The sums of the tile's rows in column `col`, over every `SLICES`th step of k.
     #[inline(always)]
     fn multiply_slice<E: Element>(
         args: &GemmArgs,
@@ -101,33 +111,28 @@ impl<const N: u32, const THREADS: u32, const STEPS: usize> Tiny<N, THREADS, STEP
         slice: u32,
     ) -> [f32; ROWS] {
         // Rows and columns past the edge repeat the last, and the epilogue drops their sums.
-        let mut k = tile.k_start + slice;
         let mut a = [Global::<E::Stored>::NULL; ROWS];
         for row in 0..ROWS {
-            a[row] = args.a.at(tile.batch, (tile.row + row as u32).min(args.shape.m - 1), k);
+            a[row] = args.a.at(tile.batch, (tile.row + row as u32).min(args.shape.m - 1), 0);
         }
-        let mut b = args.b.at::<E::Stored>(tile.batch, k, (tile.col + col).min(args.shape.n - 1));
-        let a_stride = args.a.col_stride * u64::from(Self::SLICES);
-        let b_stride = args.b.row_stride * u64::from(Self::SLICES);
+        let b = args.b.at::<E::Stored>(tile.batch, 0, col.min(args.shape.n - 1));
+        let a_stride = args.a.col_stride * size_of::<E::Stored>() as u64;
+        let b_stride = args.b.row_stride * size_of::<E::Stored>() as u64;
+        grid::wait_for_previous();
+        grid::admit_next();
 
         let mut sums = [0.0; ROWS];
+        let mut k = tile.k_start + slice;
         loop {
-            // Inside the loop, or the compiler would put off working out the addresses until after.
-            grid::wait_for_previous();
-            grid::admit_next();
             let mut from_a = [[E::Stored::default(); ROWS]; STEPS];
             let mut from_b = [E::Stored::default(); STEPS];
             for step in 0..STEPS {
                 if k < tile.k_end {
                     for row in 0..ROWS {
-                        from_a[step][row] = a[row].load();
+                        from_a[step][row] = a[row].byte_add(u64::from(k) * a_stride).load();
                     }
-                    from_b[step] = b.load();
+                    from_b[step] = b.byte_add(u64::from(k) * b_stride).load();
                 }
-                for row in 0..ROWS {
-                    a[row] = a[row].add(a_stride);
-                }
-                b = b.add(b_stride);
                 k += Self::SLICES;
             }
             for step in 0..STEPS {
@@ -135,7 +140,7 @@ impl<const N: u32, const THREADS: u32, const STEPS: usize> Tiny<N, THREADS, STEP
                     sums[row] = fma(E::value(from_a[step][row]), E::value(from_b[step]), sums[row]);
                 }
             }
-            if k >= tile.k_end {
+            if k - slice >= tile.k_end {
                 return sums;
             }
         }
