@@ -7,8 +7,9 @@ use ferrotile::{DeviceKind, Precision, Result, Tensor};
 use serde::Serialize;
 
 use crate::operators::Sample;
+use crate::shape::NT;
 use crate::timing::micros;
-use crate::{Bench, Layout, Shape, Timing};
+use crate::{Bench, Shape, Timing};
 
 /// Calls in one sample of the host's cost: too few to fill the driver's queue.
 const HOST_CALLS: usize = 128;
@@ -115,8 +116,7 @@ impl Bench<'_> {
 
     fn peak(&mut self, precision: Precision) -> Result<f64> {
         let side = if self.stream.device().kind() == DeviceKind::Cuda { 4096 } else { 1024 };
-        let layout = Layout { a_transposed: false, b_transposed: true };
-        let row = self.gemm(Shape::new([side; 3], layout), precision, None)?;
+        let row = self.gemm(Shape::new([side; 3], NT), precision, None)?;
         Ok(row.cublas.map_or(0.0, |rival| rival.measured.tflops).max(row.ours.tflops))
     }
 

@@ -23,7 +23,7 @@ pub struct Layout {
 }
 
 const NN: Layout = Layout { a_transposed: false, b_transposed: false };
-const NT: Layout = Layout { a_transposed: false, b_transposed: true };
+pub(crate) const NT: Layout = Layout { a_transposed: false, b_transposed: true };
 const TN: Layout = Layout { a_transposed: true, b_transposed: false };
 const TT: Layout = Layout { a_transposed: true, b_transposed: true };
 const LAYOUTS: [Layout; 4] = [NN, NT, TN, TT];

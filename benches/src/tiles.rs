@@ -6,7 +6,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::bench::Contest;
-use crate::{Bench, Effort, Layout, Measured, Rival, Shape};
+use crate::shape::NT;
+use crate::{Bench, Effort, Measured, Rival, Shape};
 
 /// What the simulator saw one product do.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -36,7 +37,7 @@ pub struct TileRow {
     pub precision: &'static str,
     /// The rows, columns and steps of k that a block handles at a time.
     pub tile: [u32; 3],
-    /// The launch that was timed.
+    /// The launch that was timed, or else counted.
     pub plan: Option<String>,
     /// Its speed and accuracy on the GPU.
     #[serde(flatten)]
@@ -89,9 +90,10 @@ impl Bench<'_> {
         // The counting comes first, as it would disturb the timing.
         rows.par_iter_mut().zip(kernels).for_each(|(row, &kernel)| {
             if row.cannot_run.is_none() && (!timed || effort == Effort::Full) {
-                let counted = if timed { whole_tiles(kernel, shape.layout) } else { shape };
+                let counted = if timed { whole_tiles(kernel) } else { shape };
+                row.predicted_flops_per_byte = predict(kernel, counted);
                 match count(kernel, counted) {
-                    Ok(counts) => row.counts = Some(counts),
+                    Ok((counts, plan)) => (row.counts, row.plan) = (Some(counts), plan),
                     Err(error) => row.failure = Some(format!("on sim: {error}")),
                 }
             }
@@ -128,9 +130,6 @@ impl Bench<'_> {
 /// What is known of a kernel without running it.
 fn describe(device: &Device, kernel: MatmulKernel) -> TileRow {
     let info = kernel.info();
-    // A kernel without shared memory shares nothing: each thread is a tile of its own.
-    let [m, n, _] = if info.shared_bytes == 0 { [1; 3] } else { kernel.tile() }.map(f64::from);
-    let element = kernel.precision().storage().size() as f64;
     let resources = device.resources(info, LaunchShape::linear(1, info.threads)).ok();
     let sm_threads = f64::from(device.info().threads_per_sm);
     TileRow {
@@ -144,7 +143,7 @@ fn describe(device: &Device, kernel: MatmulKernel) -> TileRow {
         shared_bytes: info.shared_bytes,
         occupancy: (resources.filter(|resources| resources.registers.is_some()))
             .map(|resources| f64::from(resources.blocks_per_sm * info.threads) / sm_threads),
-        predicted_flops_per_byte: 2.0 / ((1.0 / m + 1.0 / n) * element),
+        predicted_flops_per_byte: predict(kernel, whole_tiles(kernel)),
         counts: None,
         winner: false,
         cannot_run: device.info().can_run(info).err().map(|reason| reason.to_string()),
@@ -161,24 +160,35 @@ fn time(contest: &Contest<'_>, precision: Precision, row: &mut TileRow) -> Resul
     Ok(())
 }
 
-fn whole_tiles(kernel: MatmulKernel, layout: Layout) -> Shape {
-    let [m, n, k] = kernel.tile().map(|side| side as usize);
-    Shape::new([2 * m, 2 * n, (2 * k).max(64)], layout)
+/// FLOPs a byte if each column of tiles reads all of A, and each row of tiles all of B.
+fn predict(kernel: MatmulKernel, shape: Shape) -> f64 {
+    // A kernel without shared memory shares nothing: each thread is a tile of its own.
+    let tile = if kernel.info().shared_bytes == 0 { [1; 3] } else { kernel.tile() };
+    let Shape { m, n, k, .. } = shape;
+    let reads = k * (m * n.div_ceil(tile[1] as usize) + n * m.div_ceil(tile[0] as usize));
+    shape.flops() / (reads * kernel.precision().storage().size()) as f64
 }
 
-fn count(kernel: MatmulKernel, shape: Shape) -> Result<Counts> {
-    // With one SM there are no clusters and no reason to split k, so only the tile shows.
+/// Four tiles, in the layout that needs no repacking.
+fn whole_tiles(kernel: MatmulKernel) -> Shape {
+    let [m, n, k] = kernel.tile().map(|side| side as usize);
+    Shape::new([2 * m, 2 * n, (2 * k).max(64)], NT)
+}
+
+fn count(kernel: MatmulKernel, shape: Shape) -> Result<(Counts, Option<String>)> {
+    // With one SM there are no clusters to share loads, so only the tile shows.
     let stream = Device::options().sim_sm_count(1).open("sim")?.stream()?;
     let gemm = Gemm::new().precision(kernel.precision()).kernel(kernel.name());
     let mut bench = Bench::new(&stream, Effort::Quick);
     let contest = bench.contest(shape, kernel.precision())?;
+    let plans = contest.operands.with(|a, b, c| gemm.plans(&stream, a, b, c.as_view()))?;
+    let plan = plans.into_iter().find(|plan| plan.splits() == 1);
     let error = contest.check(&|a, b, c| {
         stream.take_counters();
-        let whole = gemm.plans(&stream, a, b, c.as_view())?.into_iter().find(|p| p.splits() == 1);
-        whole.map_or(gemm, |plan| gemm.plan(plan)).run(&stream, a, b, c)
+        plan.map_or(gemm, |plan| gemm.plan(plan)).run(&stream, a, b, c)
     })?;
     let counters = stream.take_counters().unwrap_or_default();
-    Ok(Counts {
+    let counts = Counts {
         shape,
         flops: counters.flops,
         read_bytes: counters.global_read_bytes,
@@ -186,5 +196,6 @@ fn count(kernel: MatmulKernel, shape: Shape) -> Result<Counts> {
         bank_conflicts: counters.bank_conflicts,
         flops_per_byte: shape.flops() / counters.global_read_bytes as f64,
         error,
-    })
+    };
+    Ok((counts, plan.map(|plan| plan.to_string())))
 }

@@ -52,7 +52,7 @@ pub struct Roofline {
 }
 
 pub fn bars(path: &Path, title: &str, axis: &str, panels: &[Bars]) -> Result {
-    let height = |panel: &Bars| 85 + 20 * panel.bars.len() as u32;
+    let height = |panel: &Bars| 100 + 20 * panel.bars.len() as u32;
     save(path, title, panels.iter().map(height).sum(), &|area| {
         let mut rest = area.clone();
         for (panel, colour) in panels.iter().zip(COLOURS.iter().cycle()) {
@@ -70,6 +70,7 @@ fn draw_bars(area: &Area<'_>, axis: &str, panel: &Bars, colour: &RGBColor) -> Dr
     let mut chart = ChartBuilder::on(area)
         .caption(plain(&panel.title), (FONT, 19))
         .margin_right(20)
+        .margin_bottom(15)
         .margin_left(230)
         .x_label_area_size(45)
         .build_cartesian_2d(0.0..right, 0.0..rows + 0.8)?;

@@ -39,7 +39,11 @@ fn folder_of(save: &dyn Fn(&str) -> Vec<u8>) -> TempDir {
 
 #[test]
 fn every_dialect_gives_the_same_images() {
-    let dialects: [fn(&str) -> String; 24] = [
+    let dialects: [fn(&str) -> String; 28] = [
+        |text| each_line(&headed(text), |_, line| line.rsplit(',').collect::<Vec<_>>().join(",")),
+        |text| each_line(&headed(text), |i, line| format!("{line},{}", ["note", "", "odd"][i % 3])),
+        |text| each_line(text, |_, line| line.replacen(',', ",,", 1)),
+        |text| format!("# made by hand\n{text}# the end\n"),
         |text| text.to_owned(),
         |text| text.trim_end().to_owned(),
         headed,
@@ -112,12 +116,14 @@ fn a_bad_row_is_reported_and_never_skipped() {
     refused(&|text| text.replacen("\n2,12,", "\n2,256,", 1), &["line 3:", "0 to 255"]);
     refused(&|text| text.replacen("\n2,12,", "\n2,0.5,", 1), &["line 3:", "whole number"]);
     refused(&|text| text.replacen("\n2,12,", "\n2,,", 1), &["line 3:", "column 2"]);
-    refused(&|text| text.replacen("\n2,12,", "\n2,", 1), &["line 3:", "784 values", "785"]);
+    refused(&|text| text.replacen("\n2,12,", "\n2,", 1), &["line 3:", "785 values", "784"]);
     refused(&|text| text[..text.len() - 100].to_owned(), &["cut off", "line 12"]);
     refused(
         &|text| each_line(text, |_, line| line.split_once(',').unwrap().1.into()),
         &["label is missing"],
     );
+    refused(&|text| text.replacen("\n2,", "\n#N/A,", 1), &["line 3:", "#N/A"]);
+    refused(&|text| text.replacen("\n2,", "\n2,2,", 1), &["line 3:", "786"]);
     refused(&|_| headed(""), &["no row"]);
     refused(&|_| "<html>".to_owned(), &["HTML"]);
 }
