@@ -38,7 +38,10 @@
     allow(internal_features)
 )]
 // With neither a GPU nor the simulator, instructions have no use for their operands.
-#![cfg_attr(not(any(target_arch = "nvptx64", feature = "sim")), allow(unused))]
+#![cfg_attr(
+    not(any(target_arch = "nvptx64", feature = "sim")),
+    allow(unused, clippy::diverging_sub_expression)
+)]
 
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;

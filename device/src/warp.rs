@@ -9,7 +9,7 @@ pub const SIZE: u32 = 32;
 /// This thread's place in its warp. Each call reads it anew, so it need not be kept in a register.
 #[inline(always)]
 pub fn lane() -> u32 {
-    let lane = instruction! {
+    let lane: u32 = instruction! {
         gpu: result_of!(reg32: u32, "mov.u32 {0}, %laneid;", options(nomem, nostack)),
         sim: {
             let ([x, y, z], [width, height, _]) = (isa::thread_idx(), isa::block_dim());

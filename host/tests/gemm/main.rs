@@ -1,7 +1,11 @@
 //! What is particular to dispatch: plans, the split's fallback, tuning, and refusals.
 //! The arithmetic of every kernel is covered by the conformance suite.
 
+mod calls;
 mod plans;
+mod split;
+#[cfg(feature = "sim")]
+mod tuning;
 
 use ferrotile::{DType, Device, Stream, Tensor};
 

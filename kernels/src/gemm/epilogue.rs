@@ -185,7 +185,8 @@ impl Epilogue {
         while row < end {
             let mut runs = [[0.0; V]; N];
             for i in 0..N {
-                runs[i] = sums.add((row + i as u32 * row_step) * pitch + col).cast().load();
+                runs[i] =
+                    sums.add(row * pitch + col).add(i as u32 * row_step * pitch).cast().load();
             }
             self.recomputed().store_runs(output, top + row, row_step, left + col, runs);
             row += N as u32 * row_step;

@@ -15,9 +15,9 @@ const LAUNCH: f32 = 1500.0;
 const CLUSTER_LAUNCH: f32 = 400.0;
 /// Global memory and L2, for each SM of the card.
 const MEMORY_RATE: f32 = 20.0;
-const L2_RATE: f32 = 40.0;
+const L2_RATE: f32 = 75.0;
 /// What one SM can take in.
-const SM_RATE: f32 = 100.0;
+const SM_RATE: f32 = 130.0;
 
 pub(super) fn nanoseconds(plan: &Plan, card: &DeviceInfo) -> f32 {
     let class = &plan.class;
@@ -55,7 +55,7 @@ fn product(plan: &Plan, class: &Class, card: &DeviceInfo) -> f32 {
     let busy_sms = groups.min(slots) * plan.cluster_size() as f32;
 
     let persistent = matches!(plan.kernel.entry, Entry::Persistent(_));
-    let resident = if persistent { 1.0 } else { plan.kernel.info().min_blocks as f32 };
+    let resident = plan.kernel.info().min_blocks as f32;
     let rounds = (tiles_per_sm / resident).ceil();
     let arithmetic = (tiles_per_sm * 2.0 * m * n * k / speed.sm_rate).max(rounds * speed.step_ns);
 

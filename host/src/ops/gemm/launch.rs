@@ -76,7 +76,9 @@ impl Product<'_> {
                 }
                 Entry::Persistent(kernel) => {
                     let size = self.plan.cluster_size();
-                    let clusters = self.groups.min(work.info().sm_count / size);
+                    let slots = work.info().sm_count / size * kernel.info.min_blocks;
+                    // No more blocks than it takes to finish in as few rounds.
+                    let clusters = self.groups.div_ceil(self.groups.div_ceil(slots));
                     let shape = LaunchShape::linear(clusters * size, threads).with_cluster(size);
                     work.launch(kernel, shape, &self.persistent_args(work, sides, findings)?)
                 }
@@ -115,12 +117,11 @@ impl Product<'_> {
         let bytes = sides[0].operand.float.bytes();
         let boxes = [hopper::boxes(m, bytes, cluster[1]), hopper::boxes(n, bytes, cluster[0])];
 
-        let box_fits = |c: &Operand| n.is_multiple_of(hopper::output_box(c.float).inner);
-        let by_tma = self.output.for_tma().filter(|c| !swapped && box_fits(c));
+        let by_tma =
+            self.output.for_tma().and_then(|c| Some((c, hopper::output_box(n, c.float, swapped)?)));
         let ([rows, cols], matrices) = (self.output.size, self.shape.batch * self.shape.splits);
-        let c_map = by_tma.map(|c| {
-            tensor_map(work, c, [matrices, rows, cols], hopper::output_box(c.float), false)
-        });
+        let c_map =
+            by_tma.map(|(c, size)| tensor_map(work, c, [matrices, rows, cols], size, false));
         Ok(PersistentArgs {
             c: c_map.transpose()?.unwrap_or_default(),
             tma: self.tma_args(work, sides, boxes)?,

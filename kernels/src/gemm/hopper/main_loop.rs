@@ -176,18 +176,21 @@ fn load_fragment(consumer: &Consumer, tile: Shared<u8>, product: u32) -> [u32; 4
     let (group, step) = (consumer.lane / 4, consumer.lane % 4);
     // Half of the lanes fetch their two steps of k in the other order, to reach all 32 banks.
     let reversed = group >= 4;
+    let (line, k) = (16 * consumer.warp + group, step + 4 * u32::from(reversed));
+    let piece = (line % SIDE / 4) ^ k;
+    let first = tile.add((line / SIDE * SIDE + k) * ROW_BYTES + piece * 16 + line % 4 * 4);
+    // Under the swizzle, the other three places differ from the first in fixed bits.
+    const EIGHT_LINES: u32 = 2 * 16;
+    const FOUR_STEPS: u32 = 4 * ROW_BYTES + 4 * 16;
+    let load = |flip: u32| {
+        Shared::<u32>::from_address(first.address() ^ flip).byte_add(8 * product * ROW_BYTES).load()
+    };
     let mut fragment = [0; 4];
     for lower in 0..2 {
-        let line = 16 * consumer.warp + group + 8 * lower as u32;
-        let load = |k: u32| {
-            let row = line / SIDE * SIDE + 8 * product + k;
-            let piece = (line % SIDE / 4) ^ k;
-            tile.add(row * ROW_BYTES + piece * 16 + line % 4 * 4).cast::<u32>().load()
-        };
-        let k = step + 4 * u32::from(reversed);
-        let (first, second) = (load(k), load(k ^ 4));
-        fragment[lower] = if reversed { second } else { first };
-        fragment[lower + 2] = if reversed { first } else { second };
+        let flip = lower as u32 * EIGHT_LINES;
+        let (one, other) = (load(flip), load(flip ^ FOUR_STEPS));
+        fragment[lower] = if reversed { other } else { one };
+        fragment[lower + 2] = if reversed { one } else { other };
     }
     fragment
 }

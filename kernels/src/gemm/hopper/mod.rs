@@ -10,6 +10,7 @@ mod ring;
 mod rung;
 mod schedule;
 mod store;
+mod turns;
 
 use ferrotile_device::mma::{Bf16, F16, Tf32};
 use ferrotile_device::{Arch, kernel};
@@ -40,10 +41,12 @@ macro_rules! rung {
     };
 }
 
+/// One persistent kernel: its main loop, tile, stages, teams, blocks an SM, and [`Speed`].
 macro_rules! hopper {
-    ($main:ident, $m:literal x $n:literal, $stages:literal stages, $rate:literal, $fixed:literal) => {
+    ($main:ident, $m:literal x $n:literal $($suffix:ident)?, $stages:literal, $teams:literal,
+     $blocks:literal, [$rate:literal, $step:literal, $fixed:literal]) => {
         GemmKernel {
-            name: concat!("hopper-", $m, "x", $n),
+            name: concat!("hopper-", $m, "x", $n $(, "-", stringify!($suffix))?),
             tile: [$m, $n, $main::K],
             arithmetic: $main::ARITHMETIC,
             operands: match $main::OPERANDS {
@@ -51,50 +54,49 @@ macro_rules! hopper {
                 Operands::Aligned { a, .. } if $n < 64 => Operands::Aligned { a, b: Major::K },
                 operands => operands,
             },
-            speed: Some(Speed {
-                sm_rate: $rate,
-                step_ns: (2 * $m * $n * $main::K) as f32 / $rate,
-                fixed_ns: $fixed,
-            }),
+            speed: Some(Speed { sm_rate: $rate as f32, step_ns: $step as f32, fixed_ns: $fixed as f32 }),
             entry: Entry::Persistent(kernel!(
-                concat!("hopper_", stringify!($main), "_", $m, "x", $n),
-                persistent::gemm::<$main, $m, $n, { $n / 2 }, $stages>, PersistentArgs,
-                arch: Arch::Sm90a, threads: persistent::threads($m), defers_wait: true,
-                shared_bytes: persistent::shared_bytes($m, $n, $stages),
+                concat!("hopper_", stringify!($main), "_", $m, "x", $n $(, "_", stringify!($suffix))?),
+                persistent::gemm::<$main, $m, $n, { $n / 2 }, $stages, $teams>, PersistentArgs,
+                arch: Arch::Sm90a, threads: persistent::threads($m * $teams), min_blocks: $blocks,
+                shared_bytes: persistent::shared_bytes($m, $n, $stages, $teams), defers_wait: true,
             )),
         }
     };
 }
 
-/// The kernels of this family. The last two numbers of a line are its [`Speed`].
+/// The kernels of this family.
+#[rustfmt::skip]
 pub static KERNELS: &[GemmKernel] = &[
     rung!(128 x 128),
     rung!(128 x 192),
-    hopper!(Bf16, 128 x 256, 4 stages, 6400.0, 1000.0),
-    hopper!(Bf16, 192 x 192, 3 stages, 6300.0, 1100.0),
-    hopper!(Bf16, 128 x 192, 4 stages, 6200.0, 800.0),
-    hopper!(Bf16, 128 x 128, 6 stages, 5700.0, 600.0),
-    hopper!(Bf16, 128 x 64, 8 stages, 4500.0, 400.0),
-    hopper!(Bf16, 64 x 128, 8 stages, 4500.0, 500.0),
-    hopper!(Bf16, 64 x 64, 6 stages, 3300.0, 350.0),
-    hopper!(Bf16, 64 x 32, 16 stages, 2200.0, 300.0),
-    hopper!(F16, 128 x 256, 4 stages, 6400.0, 1000.0),
-    hopper!(F16, 192 x 192, 3 stages, 6300.0, 1100.0),
-    hopper!(F16, 128 x 192, 4 stages, 6200.0, 800.0),
-    hopper!(F16, 128 x 128, 6 stages, 5700.0, 600.0),
-    hopper!(F16, 128 x 64, 8 stages, 4500.0, 400.0),
-    hopper!(F16, 64 x 128, 8 stages, 4500.0, 500.0),
-    hopper!(F16, 64 x 64, 6 stages, 3300.0, 350.0),
-    hopper!(F16, 64 x 32, 16 stages, 2200.0, 300.0),
-    hopper!(Tf32, 128 x 256, 4 stages, 3200.0, 1700.0),
-    hopper!(Tf32, 192 x 192, 3 stages, 3150.0, 1900.0),
-    hopper!(Tf32, 128 x 192, 4 stages, 3100.0, 1300.0),
-    hopper!(Tf32, 128 x 128, 6 stages, 2850.0, 900.0),
-    hopper!(Tf32, 128 x 64, 8 stages, 2250.0, 550.0),
-    hopper!(Tf32, 64 x 128, 8 stages, 2250.0, 650.0),
-    hopper!(Tf32, 64 x 64, 6 stages, 1650.0, 450.0),
-    hopper!(Tf32, 64 x 32, 16 stages, 1100.0, 350.0),
-    hopper!(Split, 128 x 192, 4 stages, 2000.0, 2000.0),
-    hopper!(Split, 128 x 128, 6 stages, 1850.0, 1500.0),
-    hopper!(Split, 64 x 128, 8 stages, 1500.0, 1200.0),
+    hopper!(Bf16, 128 x 256, 4, 1, 1, [6400, 200, 1000]),
+    hopper!(Bf16, 192 x 192, 3, 1, 1, [6300, 200, 1100]),
+    hopper!(Bf16, 128 x 192, 4, 1, 1, [6300, 200, 800]),
+    hopper!(Bf16, 128 x 128, 6, 1, 1, [5700, 200, 600]),
+    hopper!(Bf16, 128 x 64, 8, 1, 1, [4500, 200, 400]),
+    hopper!(Bf16, 64 x 128, 8, 1, 1, [4500, 200, 500]),
+    hopper!(Bf16, 64 x 128 shallow, 4, 1, 2, [4500, 200, 500]),
+    hopper!(Bf16, 64 x 64, 4, 1, 2, [3300, 200, 350]),
+    hopper!(Bf16, 64 x 256 pingpong, 4, 2, 1, [5600, 200, 300]),
+    hopper!(Bf16, 64 x 128 pingpong, 8, 2, 1, [4500, 200, 300]),
+    hopper!(F16, 128 x 256, 4, 1, 1, [6400, 200, 1000]),
+    hopper!(F16, 192 x 192, 3, 1, 1, [6300, 200, 1100]),
+    hopper!(F16, 128 x 192, 4, 1, 1, [6300, 200, 800]),
+    hopper!(F16, 128 x 128, 6, 1, 1, [5700, 200, 600]),
+    hopper!(F16, 128 x 64, 8, 1, 1, [4500, 200, 400]),
+    hopper!(F16, 64 x 128, 8, 1, 1, [4500, 200, 500]),
+    hopper!(F16, 64 x 64, 4, 1, 2, [3300, 200, 350]),
+    hopper!(Tf32, 128 x 256, 4, 1, 1, [3200, 200, 2000]),
+    hopper!(Tf32, 128 x 192, 4, 1, 1, [3150, 200, 1600]),
+    hopper!(Tf32, 128 x 128, 6, 1, 1, [2850, 200, 1200]),
+    hopper!(Tf32, 128 x 64, 8, 1, 1, [2250, 200, 800]),
+    hopper!(Tf32, 64 x 128, 8, 1, 1, [2250, 200, 1000]),
+    hopper!(Tf32, 64 x 128 shallow, 4, 1, 2, [2250, 200, 1000]),
+    hopper!(Tf32, 64 x 64, 4, 1, 2, [1650, 200, 700]),
+    hopper!(Tf32, 64 x 256 pingpong, 4, 2, 1, [2800, 200, 600]),
+    hopper!(Tf32, 64 x 128 pingpong, 8, 2, 1, [2250, 200, 600]),
+    hopper!(Split, 128 x 192, 4, 1, 1, [2000, 200, 2000]),
+    hopper!(Split, 128 x 128, 6, 1, 1, [1950, 200, 1500]),
+    hopper!(Split, 64 x 128, 8, 1, 1, [1500, 200, 1200]),
 ];

@@ -12,35 +12,50 @@ use super::operand::{Loader, ROW_BYTES};
 use super::ring::Ring;
 use super::schedule::Schedule;
 use super::store::{self, WarpTile};
+use super::turns::Turns;
 use crate::gemm::{Arithmetic, PersistentArgs, Tile};
 
-/// The threads of a block whose tiles have `m` rows. The producer needs only a warp, but it takes
-/// a whole warpgroup to hand registers over to the consumers.
-pub const fn threads(m: u32) -> u32 {
-    m / 64 * wgmma::THREADS + if m > 64 { wgmma::THREADS } else { warp::SIZE }
+/// The threads of a block whose consumers hold `rows` rows between them. The producer needs only
+/// a warp, but it takes a whole warpgroup to hand registers over to the consumers.
+pub const fn threads(rows: u32) -> u32 {
+    rows / 64 * wgmma::THREADS + if rows > 64 { wgmma::THREADS } else { warp::SIZE }
 }
 
 /// The stages, the epilogue's buffers and the barriers.
-pub const fn shared_bytes(m: u32, n: u32, stages: u32) -> u32 {
-    stages * ((m + n) * ROW_BYTES + Ring::BARRIER_BYTES) + store::buffer_bytes(m)
+pub const fn shared_bytes(m: u32, n: u32, stages: u32, teams: u32) -> u32 {
+    stages * ((m + n) * ROW_BYTES + Ring::BARRIER_BYTES)
+        + store::buffer_bytes(m * teams)
+        + Turns::BYTES
 }
 
-/// Tiles of `M` by `N`, through `STAGES` stages. A consumer thread holds `R = N / 2` sums.
+/// Tiles of `M` by `N` through `STAGES` stages, for one or two `TEAMS` of consumers. A consumer
+/// thread holds `R = N / 2` sums.
 #[inline(always)]
-pub fn gemm<L: MainLoop, const M: u32, const N: u32, const R: usize, const STAGES: u32>(
+pub fn gemm<
+    L: MainLoop,
+    const M: u32,
+    const N: u32,
+    const R: usize,
+    const STAGES: u32,
+    const TEAMS: u32,
+>(
     args: &PersistentArgs,
 ) {
     let thread = thread::thread_idx_x();
     // The shuffle tells the assembler that the whole warp has the same value.
     let warp = warp::shuffle(thread / warp::SIZE, 0);
-    let consumer_warps = M / 16;
+    let (team_warps, consumer_warps) = (M / 16, TEAMS * M / 16);
     let blocks = 1 << (args.paired[0] + args.paired[1]);
 
     let buffers = Shared::base().add(STAGES * (M + N) * ROW_BYTES);
-    let barriers = buffers.add(store::buffer_bytes(M));
+    let turns = buffers.add(store::buffer_bytes(TEAMS * M));
+    let barriers = turns.add(Turns::BYTES);
     let ring = Ring::new(Shared::base(), barriers, STAGES, (M + N) * ROW_BYTES);
     if thread < STAGES {
-        ring.init(thread, consumer_warps * blocks);
+        ring.init(thread, team_warps * blocks);
+        if TEAMS == 2 && thread < 2 {
+            Turns::init(turns, thread, team_warps);
+        }
         tma::fence_shared();
     }
     if warp == consumer_warps && warp::elect() {
@@ -58,11 +73,13 @@ pub fn gemm<L: MainLoop, const M: u32, const N: u32, const R: usize, const STAGE
     }
 
     if warp < consumer_warps {
-        match M {
+        match TEAMS * M {
             128 => thread::claim_registers::<232>(),
             192 => thread::claim_registers::<160>(),
             _ => {}
         }
+        let (team, warp) =
+            if TEAMS == 2 { (warp / team_warps, warp % team_warps) } else { (0, warp) };
         let consumer = Consumer {
             ring,
             warp,
@@ -72,9 +89,11 @@ pub fn gemm<L: MainLoop, const M: u32, const N: u32, const R: usize, const STAGE
             a_k_major: args.tma.gemm.a.col_stride == 1,
             b_k_major: args.tma.gemm.b.row_stride == 1,
         };
-        consume::<L, R>(args, Schedule::new(args, [M, N]), consumer, buffers);
+        let buffers = buffers.add(team * store::buffer_bytes(M));
+        let turns = (TEAMS == 2).then(|| Turns::new(turns, team));
+        consume::<L, R>(args, Schedule::new(args, [M, N]), consumer, buffers, turns);
     } else {
-        match M {
+        match TEAMS * M {
             128 => thread::release_registers::<40>(),
             192 => thread::release_registers::<32>(),
             _ => {}
@@ -131,24 +150,41 @@ fn consume<L: MainLoop, const R: usize>(
     mut schedule: Schedule,
     mut consumer: Consumer,
     buffers: Shared<u8>,
+    mut turns: Option<Turns>,
 ) {
     let mut next = start::<L>(args, &mut schedule);
     while let Some(tile) = next {
-        let mut sums = L::run::<R>(&mut consumer, (tile.k_end - tile.k_start).div_ceil(L::K));
-        let epilogue = &args.tma.gemm.epilogue;
-        let part = WarpTile::new(buffers, &tile, consumer.warp, warp::lane());
-        if L::ARITHMETIC == Arithmetic::Split {
-            part.unscale(&args.findings, &mut sums);
-        }
-        if args.stores_by_tma != 0 {
-            part.store_by_tma(Tensor::new(args, &args.c), epilogue, &mut sums);
-        } else if L::ARITHMETIC == Arithmetic::Tf32 && args.swapped != 0 {
-            part.store_transposed(epilogue, &sums);
+        let steps = (tile.k_end - tile.k_start).div_ceil(L::K);
+        if turns.as_mut().is_none_or(Turns::claim_tile) {
+            let mut sums = L::run::<R>(&mut consumer, steps);
+            if let Some(turns) = &turns {
+                turns.pass(consumer.lane);
+            }
+            let part = WarpTile::new(buffers, &tile, consumer.warp, warp::lane());
+            finish::<L, R>(args, &part, &mut sums);
         } else {
-            part.store(epilogue, &sums);
+            consumer.ring.skip(steps);
         }
         next = schedule.next();
     }
     // Shared memory must outlive the stores that read it.
     tma::wait_for_stores::<0>();
+}
+
+#[inline(always)]
+fn finish<L: MainLoop, const R: usize>(
+    args: &PersistentArgs,
+    part: &WarpTile,
+    sums: &mut [f32; R],
+) {
+    let (epilogue, c) = (&args.tma.gemm.epilogue, Tensor::new(args, &args.c));
+    if L::ARITHMETIC == Arithmetic::Split {
+        part.unscale(&args.findings, sums);
+    }
+    match (args.stores_by_tma != 0, L::ARITHMETIC == Arithmetic::Tf32 && args.swapped != 0) {
+        (true, false) => part.send(c, epilogue, sums),
+        (true, true) => part.send_transposed(c, epilogue, sums),
+        (false, false) => part.store(epilogue, sums),
+        (false, true) => part.store_transposed(epilogue, sums),
+    }
 }

@@ -75,6 +75,14 @@ impl Ring {
         stage
     }
 
+    /// For a consumer: passes over `count` stages that another one takes.
+    #[inline(always)]
+    pub fn skip(&mut self, count: u32) {
+        let stage = self.stage + count;
+        self.parity ^= stage / self.stages % 2;
+        self.stage = stage % self.stages;
+    }
+
     #[inline(always)]
     fn stage(&self, index: u32) -> Stage {
         Stage {

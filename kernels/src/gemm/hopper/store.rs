@@ -18,14 +18,26 @@ const ROWS: u32 = 16;
 /// One box of a TMA store. A buffer has two, so that one fills while the other drains.
 const BOX_BYTES: u32 = ROWS * ROW_BYTES;
 
+/// A row of the output, where a warp holds its columns.
+const TRANSPOSED_ROW_BYTES: u32 = 4 * ROWS;
+
 /// The buffers of all the warps of a tile with `m` rows.
 pub const fn buffer_bytes(m: u32) -> u32 {
     m / ROWS * 2 * BOX_BYTES
 }
 
-/// The box that the output's tensor map must have.
-pub const fn output_box(float: Float) -> TmaBox {
-    TmaBox { inner: ROW_BYTES / float.bytes(), outer: ROWS, swizzle: ROW_BYTES }
+/// The box that the output's tensor map must have, if the sums can be sent to it at all.
+pub const fn output_box(tile_n: u32, float: Float, transposed: bool) -> Option<TmaBox> {
+    let inner = ROW_BYTES / float.bytes();
+    match (transposed, float) {
+        (false, _) if tile_n.is_multiple_of(inner) => {
+            Some(TmaBox { inner, outer: ROWS, swizzle: ROW_BYTES })
+        }
+        (true, Float::F32) => {
+            Some(TmaBox { inner: ROWS, outer: 32, swizzle: TRANSPOSED_ROW_BYTES })
+        }
+        _ => None,
+    }
 }
 
 /// One warp's rows of a tile.
@@ -63,8 +75,8 @@ impl WarpTile {
             #[inline(always)]
             |chunk| {
                 for i in 0..8 {
-                    let at = (row + 8 * (i % 2)) * PITCH + col + 8 * (i / 2);
-                    buffer.add(at).cast().store([chunk[2 * i as usize], chunk[2 * i as usize + 1]]);
+                    let at = buffer.add(row * PITCH + col).add(8 * (i % 2) * PITCH + 8 * (i / 2));
+                    at.cast().store([chunk[2 * i as usize], chunk[2 * i as usize + 1]]);
                 }
             },
             #[inline(always)]
@@ -86,8 +98,8 @@ impl WarpTile {
             #[inline(always)]
             |chunk| {
                 for i in 0..16 {
-                    let at = (col + 8 * (i / 4) + i % 2) * PITCH + row + 8 * (i / 2 % 2);
-                    buffer.add(at).store(chunk[i as usize]);
+                    let step = (8 * (i / 4) + i % 2) * PITCH + 8 * (i / 2 % 2);
+                    buffer.add(col * PITCH + row).add(step).store(chunk[i as usize]);
                 }
             },
             #[inline(always)]
@@ -127,12 +139,7 @@ impl WarpTile {
     /// The fast way: finishes the sums in registers, and lets TMA write them while the warp goes
     /// on to its next tile.
     #[inline(always)]
-    pub fn store_by_tma<const R: usize>(
-        &self,
-        c: Tensor,
-        epilogue: &Epilogue,
-        sums: &mut [f32; R],
-    ) {
+    pub fn send<const R: usize>(&self, c: Tensor, epilogue: &Epilogue, sums: &mut [f32; R]) {
         self.wait_for_buffer::<0>();
         if !epilogue.bias.base.is_null() {
             let Epilogue { bias, bias_type, alpha, .. } = *epilogue;
@@ -146,13 +153,45 @@ impl WarpTile {
         } else if epilogue.alpha != 1.0 {
             sums.iter_mut().for_each(|sum| *sum *= epilogue.alpha);
         }
-        if epilogue.relu != 0 {
-            sums.iter_mut().for_each(|sum| *sum = if *sum < 0.0 { 0.0 } else { *sum });
-        }
+        relu(epilogue, sums);
         match epilogue.c_type {
             Float::F32 => self.send_f32(c, sums),
             Float::Bf16 => self.send_16_bit(c, sums, pack_bf16),
             Float::F16 => self.send_16_bit(c, sums, pack_f16),
+        }
+    }
+
+    /// Like [`send`](Self::send), for sums that are the transpose of an f32 output.
+    #[inline(always)]
+    pub fn send_transposed<const R: usize>(
+        &self,
+        c: Tensor,
+        epilogue: &Epilogue,
+        sums: &mut [f32; R],
+    ) {
+        let (Epilogue { bias, bias_type, alpha, .. }, (col, row)) = (*epilogue, self.first_sum());
+        if !bias.base.is_null() || alpha != 1.0 {
+            let cols = [self.row + col, self.row + col + 8];
+            let starts = [bias.index(self.output, 0, cols[0]), bias.index(self.output, 0, cols[1])];
+            let wanted = |col| !bias.base.is_null() && col < epilogue.cols;
+            let bias =
+                bias_type.load_runs::<1, 2>(bias.base, starts, [wanted(cols[0]), wanted(cols[1])]);
+            for i in 0..R {
+                sums[i] = fma(alpha, sums[i], bias[i / 2 % 2][0]);
+            }
+        }
+        relu(epilogue, sums);
+        self.wait_for_buffer::<0>();
+        // The 64-byte swizzle moves the pieces of a row by its number over 2.
+        let first = row * TRANSPOSED_ROW_BYTES + ((4 * col) ^ (row / 2 * 16));
+        for index in 0..R / 16 {
+            let buffer = self.next_box(index);
+            for i in 0..16 {
+                let at = buffer.add(first ^ (i / 2 % 2 * 32));
+                let at = at.add((8 * (i / 4) + i % 2) * TRANSPOSED_ROW_BYTES);
+                at.cast().store(sums[16 * index + i as usize]);
+            }
+            self.send_box(c, buffer, [self.row, self.col + 32 * index as u32]);
         }
     }
 
@@ -166,7 +205,7 @@ impl WarpTile {
                 let at = swizzled(buffer, row + 8 * (i % 2), 4 * (col + 8 * (i / 2)));
                 at.cast().store([sums[pair], sums[pair + 1]]);
             }
-            self.send_box(c, buffer, 32 * index as u32);
+            self.send_box(c, buffer, [self.col + 32 * index as u32, self.row]);
         }
     }
 
@@ -188,7 +227,7 @@ impl WarpTile {
                 let at = swizzled(buffer, self.lane % ROWS, 32 * i + self.lane / ROWS * 16);
                 mma::store_matrices(at.cast(), words);
             }
-            self.send_box(c, buffer, 64 * index as u32);
+            self.send_box(c, buffer, [self.col + 64 * index as u32, self.row]);
         }
     }
 
@@ -201,11 +240,11 @@ impl WarpTile {
     }
 
     #[inline(always)]
-    fn send_box(&self, c: Tensor, buffer: Shared<u8>, left: u32) {
+    fn send_box(&self, c: Tensor, buffer: Shared<u8>, [col, row]: [u32; 2]) {
         tma::fence_shared();
         warp::sync_warp();
         if warp::elect() {
-            c.store(buffer, [(self.col + left) as i32, self.row as i32, self.output as i32]);
+            c.store(buffer, [col as i32, row as i32, self.output as i32]);
             tma::commit_stores();
         }
     }
@@ -253,7 +292,7 @@ impl WarpTile {
         }
         warp::sync_warp();
         for i in 0..R / 4 {
-            let pair: [f32; 2] = buffer.add(self.first_sum().1 + 8 * i as u32).cast().load();
+            let pair: [f32; 2] = buffer.add(self.first_sum().1).add(8 * i as u32).cast().load();
             for j in 0..4 {
                 sums[4 * i + j] = combine(sums[4 * i + j], pair[j % 2]);
             }
@@ -265,6 +304,13 @@ impl WarpTile {
     #[inline(always)]
     fn first_sum(&self) -> (u32, u32) {
         (self.lane / 4, self.lane % 4 * 2)
+    }
+}
+
+#[inline(always)]
+fn relu<const R: usize>(epilogue: &Epilogue, sums: &mut [f32; R]) {
+    if epilogue.relu != 0 {
+        sums.iter_mut().for_each(|sum| *sum = if *sum < 0.0 { 0.0 } else { *sum });
     }
 }
 

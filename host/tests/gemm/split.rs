@@ -1,0 +1,112 @@
+use ferrotile::ops::Gemm;
+use ferrotile::{DType, DeviceKind, Precision, Stream};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use crate::{on_sim_and_cuda, tensor, values};
+
+on_sim_and_cuda!(
+    ordinary_data_stays_on_tensor_cores,
+    dangerous_data_falls_back,
+    bound_holds_at_any_range
+);
+
+/// A is `m` by `k` and B is stored `n` by `k`, so that each line of either is one row.
+struct Operands {
+    k: usize,
+    a: Vec<f32>,
+    b: Vec<f32>,
+}
+
+impl Operands {
+    fn new(stream: &Stream, seed: u64, mut each: impl FnMut(f32, &mut ChaCha8Rng) -> f32) -> Self {
+        let on_gpu = stream.device().kind() == DeviceKind::Cuda;
+        let [m, n, k] = if on_gpu { [200, 136, 4100] } else { [24, 20, 300] };
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut draw = |len| {
+            let mut one = |_| {
+                let bell: f32 = (0..4).map(|_| random.random_range(-1.0..1.0f32)).sum();
+                each(bell, &mut random)
+            };
+            (0..len).map(&mut one).collect()
+        };
+        Self { k, a: draw(m * k), b: draw(n * k) }
+    }
+
+    fn multiply(&self, stream: &Stream, precision: Precision, kernel: &str) -> Vec<f32> {
+        let [a, b] =
+            [&self.a, &self.b].map(|x| tensor(stream, &[x.len() / self.k, self.k], x, DType::F32));
+        let (m, n) = (a.shape()[0], b.shape()[0]);
+        let mut c = tensor(stream, &[m, n], &vec![f32::NAN; m * n], DType::F32);
+        let gemm = Gemm::new().precision(precision).kernel(kernel);
+        let plans = gemm.plans(stream, a.view(), b.view().t(), c.view()).unwrap();
+        let whole = plans.into_iter().find(|plan| plan.splits() == 1).unwrap();
+        gemm.plan(whole).run(stream, a.view(), b.view().t(), c.view_mut()).unwrap();
+        values(stream, &c)
+    }
+
+    /// Checks the documented bound element by element, and says whether `f32` took over.
+    fn falls_back(&self, stream: &Stream) -> bool {
+        let split = self.multiply(stream, Precision::F32Split, "hopper-128x128");
+        // Every f32 kernel that keeps k whole adds in the same order.
+        let plain = self.multiply(stream, Precision::F32, "coalesced");
+        let same = |(x, y): (&f32, &f32)| x == y || x.is_nan() && y.is_nan();
+        if split.iter().zip(&plain).all(same) {
+            return true;
+        }
+        let lines = self.a.chunks(self.k).flat_map(|a| self.b.chunks(self.k).map(move |b| (a, b)));
+        for (index, ((a, b), found)) in lines.zip(split).enumerate() {
+            let terms = a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b));
+            let (exact, magnitude) = (terms.clone().sum::<f64>(), terms.map(f64::abs).sum::<f64>());
+            let bound =
+                (160.0 + self.k as f64 / 64.0) * 2f64.powi(-24) * magnitude + 2f64.powi(-149);
+            assert!((f64::from(found) - exact).abs() <= bound, "{index}: {found:e}, not {exact:e}");
+        }
+        false
+    }
+}
+
+fn ordinary_data_stays_on_tensor_cores(stream: &Stream) {
+    let few_tiny =
+        |x: f32, random: &mut ChaCha8Rng| if random.random_ratio(1, 500) { x * 1e-9 } else { x };
+    assert!(!Operands::new(stream, 1, few_tiny).falls_back(stream));
+    assert!(!Operands::new(stream, 2, |x, random| few_tiny(x.max(0.0), random)).falls_back(stream));
+
+    let mut uneven_lines = Operands::new(stream, 3, few_tiny);
+    for (row, line) in uneven_lines.a.chunks_mut(uneven_lines.k).enumerate() {
+        let scale = [0.0, 1e-12, 1.0, 1e12][row % 4];
+        line.iter_mut().for_each(|x| *x *= scale);
+    }
+    uneven_lines.b[5] = 1e-40;
+    assert!(!uneven_lines.falls_back(stream));
+}
+
+fn dangerous_data_falls_back(stream: &Stream) {
+    for special in [f32::NAN, f32::INFINITY, 2f32.powi(60)] {
+        let mut operands = Operands::new(stream, 4, |x, _| x);
+        *operands.b.last_mut().unwrap() = special;
+        assert!(operands.falls_back(stream), "{special}");
+    }
+
+    let mut subnormal_line = Operands::new(stream, 5, |x, _| x);
+    subnormal_line.a[..subnormal_line.k].iter_mut().for_each(|x| *x *= 1e-40);
+    assert!(subnormal_line.falls_back(stream));
+
+    // One output rests on a tiny value alone: its line's large value meets a zero.
+    let mut crossed = Operands::new(stream, 6, |x, _| x);
+    crossed.a[..crossed.k].fill(0.0);
+    crossed.a[..2].copy_from_slice(&[1.0, 1.2345678e-9]);
+    crossed.b[0] = 0.0;
+    assert!(crossed.falls_back(stream));
+}
+
+fn bound_holds_at_any_range(stream: &Stream) {
+    let fell_back = [2, 6, 9, 12, 20, 45].map(|octaves| {
+        // One sign, so that truncation errors add up.
+        let spread = |x: f32, random: &mut ChaCha8Rng| {
+            x.abs() * 2f32.powi(random.random_range(-octaves..octaves))
+        };
+        Operands::new(stream, octaves as u64, spread).falls_back(stream)
+    });
+    assert!(!fell_back[0] && fell_back[5], "{fell_back:?}");
+}

@@ -1,0 +1,86 @@
+//! The file is read once a process, so each step runs in a process of its own.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use ferrotile::ops::Gemm;
+use ferrotile::{DType, Tensor};
+
+use crate::stream;
+
+const STEP: &str = "FERROTILE_TUNING_TEST_STEP";
+
+struct Warnings;
+
+impl log::Log for Warnings {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        println!("{}", record.args());
+    }
+
+    fn flush(&self) {}
+}
+
+/// Stores the last plan if asked to, and prints whether dispatch takes it.
+fn step(store: bool) {
+    log::set_logger(&Warnings).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
+    let stream = &stream("sim");
+    let matrix = Tensor::zeros(stream, &[64, 64], DType::F32).unwrap();
+    let x = matrix.view();
+    let last = Gemm::new().plans(stream, x, x, x).unwrap().pop().unwrap();
+    if store && let Err(error) = Gemm::new().plan(last).remember_plan(stream, x, x, x) {
+        println!("{error}");
+    }
+    let chosen = Gemm::new().chosen_plan(stream, x, x, x).unwrap().unwrap();
+    println!("tuned: {}", chosen.to_string() == last.to_string());
+}
+
+fn run(file: &Path, step: &str) -> String {
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--nocapture", "tuning::"])
+        .env(STEP, step)
+        .env("FERROTILE_TUNING_FILE", file)
+        .output();
+    String::from_utf8(output.unwrap().stdout).unwrap()
+}
+
+#[test]
+fn winners_last_and_bad_files_are_ignored() {
+    if let Ok(name) = env::var(STEP) {
+        return step(name == "store");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = &folder.path().join("new/tuning.json");
+    let expect = |step, parts: &[&str]| {
+        let output = run(file, step);
+        assert!(parts.iter().all(|part| output.contains(part)), "{parts:?} in {output}");
+    };
+    expect("use", &["tuned: false"]);
+    expect("store", &["tuned: true"]);
+    expect("use", &["tuned: true"]);
+
+    let good = fs::read_to_string(file).unwrap();
+    let mut other_kernels: serde_json::Value = serde_json::from_str(&good).unwrap();
+    for versions in other_kernels["cards"].as_object_mut().unwrap().values_mut() {
+        let problems = versions.as_object().unwrap().values().next().unwrap().clone();
+        *versions = serde_json::json!({ "0123": problems });
+    }
+    fs::write(file, other_kernels.to_string()).unwrap();
+    expect("use", &["tuned: false"]);
+    expect("store", &["tuned: true"]);
+    assert!(fs::read_to_string(file).unwrap().contains("\"0123\""));
+
+    fs::write(file, &good[..good.len() / 2]).unwrap();
+    expect("use", &["ignoring the tuning file", "damaged", "tuned: false"]);
+    expect("store", &["tuned: true"]);
+
+    let later = good.replace("\"version\": 1", "\"version\": 2");
+    fs::write(file, &later).unwrap();
+    expect("store", &["cannot write", "format version 2", "tuned: false"]);
+    assert_eq!(fs::read_to_string(file).unwrap(), later);
+}
