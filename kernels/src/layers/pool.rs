@@ -55,7 +55,7 @@ impl PoolArgs {
 /// Whether `value` displaces the maximum so far: the first of equals wins, and NaN always does.
 #[inline(always)]
 pub fn displaces(value: f32, best: f32) -> bool {
-    value > best || value.is_nan()
+    (value > best) | value.is_nan()
 }
 
 fn forward(args: &PoolArgs) {

@@ -178,11 +178,7 @@ unsafe fn forward_on_cpu(args: &PoolArgs) {
                     Line::of_pixel(&args.large, image, row * stride[0] + y, col * stride[1] + x);
                 // SAFETY: every window lies inside the input.
                 unsafe { line.read(&mut values) };
-                for ((best, chosen), &value) in best.iter_mut().zip(&mut chosen).zip(&values) {
-                    let wins = displaces(value, *best);
-                    *best = if wins { value } else { *best };
-                    *chosen = if wins { number as u32 } else { *chosen };
-                }
+                keep_larger(&mut best, &mut chosen, &values, number as u32);
             }
             // SAFETY: the pixel has that many choices, and only this thread has the pixel.
             let choices =
@@ -241,8 +237,19 @@ unsafe fn backward_on_cpu(args: &PoolArgs) {
     });
 }
 
+// These two select by masks: a branch on data would be mispredicted, and keep the loop scalar.
+
+fn keep_larger(best: &mut [f32], chosen: &mut [u32], values: &[f32], number: u32) {
+    for ((best, chosen), &value) in best.iter_mut().zip(chosen).zip(values) {
+        let wins = u32::from(displaces(value, *best)).wrapping_neg();
+        *best = f32::from_bits(value.to_bits() & wins | best.to_bits() & !wins);
+        *chosen = (*chosen).max(number & wins);
+    }
+}
+
 fn add_chosen(sums: &mut [f32], values: &[f32], choices: &[u8], number: u8, scale: f32) {
     for ((sum, &value), &choice) in sums.iter_mut().zip(values).zip(choices) {
-        *sum += if choice == number { value * scale } else { 0.0 };
+        *sum +=
+            f32::from_bits((value * scale).to_bits() & u32::from(choice == number).wrapping_neg());
     }
 }
