@@ -46,7 +46,7 @@ struct Run {
     name: &'static str,
     device: Device,
     records: Vec<OpRecord>,
-    /// The microseconds of a step in real training, on a GPU.
+    /// The microseconds of a step in real training, for the tuned run.
     graph_us: Option<f64>,
 }
 
@@ -96,7 +96,8 @@ impl Profile {
         trainer.profile(2)?;
         let records = trainer.profile(self.steps)?;
         let mut graph_us = None;
-        if device.kind() == DeviceKind::Cuda {
+        // Beside the naive kernel's times, those of the timers are nothing.
+        if device.kind() == DeviceKind::Cuda && options.kernel.is_none() {
             trainer.epoch()?;
             let report = trainer.epoch()?;
             graph_us = Some(1e6 * report.epoch_s / report.step_losses.len() as f64);
