@@ -89,7 +89,10 @@ fn draw_bars(area: &Area<'_>, axis: &str, panel: &Bars, colour: &RGBColor) -> Dr
         let ((left, row), (end, _)) =
             (chart.backend_coord(&(0.0, y)), chart.backend_coord(&(*value, y)));
         label(area, name, (left - 8, row), HPos::Right)?;
-        label(area, &figure(*value), (end + 5, row), HPos::Left)?;
+        // A value that the reference line would strike through moves past it.
+        let mut line = panel.reference.iter().map(|(_, value)| chart.backend_coord(&(*value, y)).0);
+        let start = line.find(|line| (end..end + 48).contains(line)).unwrap_or(end);
+        label(area, &figure(*value), (start + 5, row), HPos::Left)?;
     }
     Ok(())
 }
@@ -172,26 +175,30 @@ fn draw_roofline(area: &Area<'_>, roofline: &Roofline) -> Drawn {
         (x + 10, y + 14),
         HPos::Left,
     )?;
-    let mut taken: Vec<(i32, i32)> = Vec::new();
+    // Points that touch share one label.
+    let mut labels: Vec<((i32, i32), String)> = Vec::new();
     for (index, (name, intensity, rate)) in points.iter().enumerate() {
         let (point, number) = ((*intensity, *rate), (index + 1).to_string());
         chart.plotting_area().draw(&Circle::new(point, 4, COLOURS[0].filled()))?;
         let (x, y) = chart.backend_coord(&point);
-        let mut spot = (x + 5, y + 10);
-        while taken
-            .iter()
-            .any(|other| (other.0 - spot.0).abs() < 16 && (other.1 - spot.1).abs() < 12)
-        {
-            spot.1 += 4;
+        match labels.iter_mut().find(|(at, _)| (at.0 - x).abs() < 12 && (at.1 - y).abs() < 12) {
+            Some((at, text)) => (at.0, *text) = (at.0.max(x), format!("{text}, {number}")),
+            None => labels.push(((x, y), number.clone())),
         }
-        taken.push(spot);
-        label(&area, &number, spot, HPos::Left)?;
         let row = key.get_base_pixel();
         let row = (row.0 + 20, row.1 + 25 + 20 * index as i32);
         label(&key, &number, row, HPos::Right)?;
         label(&key, name, (row.0 + 8, row.1), HPos::Left)?;
     }
-    Ok(())
+    labels.iter().try_for_each(|((x, y), text)| {
+        // A long label goes below its points, so as not to run into the next ones.
+        let (spot, side) = if text.contains(',') {
+            ((*x, y + 14), HPos::Center)
+        } else {
+            ((x + 7, y + 2), HPos::Left)
+        };
+        label(&area, text, spot, side)
+    })
 }
 
 fn save(path: &Path, title: &str, height: u32, draw: &dyn Fn(&Area<'_>) -> Drawn) -> Result {
