@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 # The address, the shape, the strides in elements, and the code of the dtype.
-_Operand: TypeAlias = tuple[int, Sequence[int], Sequence[int], int]
+_Operand: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...], int]
 # The GPU's index or -1, the raw stream, and what allocates workspace there.
 _Site: TypeAlias = tuple[int, int, Callable[[int, int], object]]
 # Stride, padding and dilation.

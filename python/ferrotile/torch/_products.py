@@ -29,16 +29,16 @@ def _stack(tensor: Tensor, batch: torch.Size) -> Tensor:
 
 def _allocate_matmul(a: Tensor, b: Tensor, *_: Any) -> Tensor:
     check_alike("matmul", a, b)
-    if a.dim() < 2 or b.dim() < 2 or a.shape[-1] != b.shape[-2]:
-        raise ValueError(f"matmul cannot multiply {tuple(a.shape)} by {tuple(b.shape)}")
-    batch = a.shape[:-2]
-    if b.dim() > 2:
+    left, right = tuple(a.shape), tuple(b.shape)
+    if len(left) < 2 or len(right) < 2 or left[-1] != right[-2]:
+        raise ValueError(f"matmul cannot multiply {left} by {right}")
+    batch = left[:-2]
+    if len(right) > 2:
         try:
-            batch = torch.broadcast_shapes(batch, b.shape[:-2])
+            batch = torch.broadcast_shapes(batch, right[:-2])
         except RuntimeError:
-            shapes = f"{tuple(a.shape)} and {tuple(b.shape)}"
-            raise ValueError(f"matmul cannot broadcast the batches of {shapes}") from None
-    return a.new_empty((*batch, a.shape[-2], b.shape[-1]))
+            raise ValueError(f"matmul cannot broadcast the batches of {left} and {right}") from None
+    return a.new_empty(*batch, left[-2], right[-1])
 
 
 def _run_matmul(a: Tensor, b: Tensor, precision: str | None, kernel: str | None) -> Tensor:
@@ -73,12 +73,12 @@ matmul = define(
 
 def _allocate_linear(x: Tensor, weight: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
     check_alike("linear", x, weight, bias)
-    shape, weights = x.shape, weight.shape
+    shape, weights = tuple(x.shape), tuple(weight.shape)
     if not shape or len(weights) != 2 or shape[-1] != weights[1]:
-        raise ValueError(f"linear cannot apply weight {tuple(weights)} to input {tuple(shape)}")
+        raise ValueError(f"linear cannot apply weight {weights} to input {shape}")
     if bias is not None and bias.shape != (weights[0],):
-        raise ValueError(f"linear cannot use bias {tuple(bias.shape)} with weight {tuple(weights)}")
-    return x.new_empty((*shape[:-1], weights[0]))
+        raise ValueError(f"linear cannot use bias {tuple(bias.shape)} with weight {weights}")
+    return x.new_empty(*shape[:-1], weights[0])
 
 
 def _run_linear(
@@ -86,9 +86,10 @@ def _run_linear(
 ) -> Tensor:
     y = _allocate_linear(x, weight, bias)
     x = _rows(x)
-    address, (outputs, inputs), (output_step, input_step), code = describe(weight)
-    transposed = address, (inputs, outputs), (input_step, output_step), code
     added = None if bias is None else describe(bias)
+    # Transposing the description is cheaper than making a view.
+    address, (outputs, inputs), strides, code = describe(weight)
+    transposed = address, (inputs, outputs), strides[::-1], code
     _native.gemm(site_of(x), describe(x), transposed, added, describe(_rows(y)), precision, kernel)
     return y
 
@@ -96,10 +97,10 @@ def _run_linear(
 def _linear_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, weight = ctx.saved_tensors
     needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
-    dx = matmul(_rows(dy), weight, *ctx.options).view(x.shape) if needs_x else None
-    dw = matmul(_rows(dy).mT, _rows(x), *ctx.options) if needs_weight else None
-    db = _rows(dy).sum(0) if needs_bias else None
-    return dx, dw, db, None, None
+    dx = matmul(dy, weight, *ctx.options) if needs_x else None
+    dy = _rows(dy)
+    dw = matmul(dy.mT, _rows(x), *ctx.options) if needs_weight else None
+    return dx, dw, dy.sum(0) if needs_bias else None, None, None
 
 
 linear = define(
