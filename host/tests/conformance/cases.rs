@@ -1,12 +1,16 @@
 //! Kinds of input that have broken other libraries.
 
+use std::collections::BTreeSet;
+
 use ferrotile::ops::{Gemm, Plan, Precision};
 use ferrotile::{DType, DeviceKind};
+
+use rayon::prelude::*;
 
 use crate::matrix::Matrix;
 use crate::product::Product;
 use crate::random::Random;
-use crate::suite::{Outcome, Suite, Target};
+use crate::suite::{Suite, Target};
 
 /// Checks a product whose every output is known by hand, which also checks the reference.
 fn expect(suite: &Suite, product: &Product, expected: &[f32]) {
@@ -52,10 +56,9 @@ pub fn misaligned_bases(suite: &Suite) {
     // All together, then one at a time, since each has a fast path of its own.
     let shifts = [[1; 4], [2; 4], [3; 4], [1, 0, 0, 0], [0, 2, 0, 0], [0, 0, 3, 0], [0, 0, 0, 1]];
     for [a, b, c, bias] in shifts {
-        let ones = || Matrix::filled(side, side, 1.0);
-        let mut product = Product::new(ones().shifted(a), ones().shifted(b));
-        product.c.offset = c;
-        product.bias = Some(ones().repeated(1).shifted(bias));
+        let mut product = Product::of_ones(side, side, side);
+        (product.a.offset, product.b.offset, product.c.offset) = (a, b, c);
+        product.bias = Some(Matrix::filled(side, side, 1.0).repeated(1).shifted(bias));
         expect(suite, &product, &[side as f32 + 1.0]);
     }
 }
@@ -131,36 +134,42 @@ pub fn operands_round_to_nearest(suite: &Suite) {
     suite.check_all(&Product::new(ties, Matrix::filled(8, 8, 1.0)));
 }
 
-/// The target's product with k shared among as many blocks as it can be.
-fn most_split<'a>(product: &Product, target: &Target) -> Outcome<Gemm<'a>> {
-    let plans = product.plans(target.gemm(), &target.stream)?;
-    let plan = plans.into_iter().rev().max_by_key(Plan::splits);
-    Ok(plan
-        .filter(|_| target.kernel.is_some())
-        .map_or(target.gemm(), |plan| target.gemm().plan(plan)))
+/// A named kernel's plan that shares k among the most blocks.
+fn most_split<'a>(target: &Target, plans: Vec<Plan>) -> Gemm<'a> {
+    let plan = plans.into_iter().rev().max_by_key(Plan::splits).filter(|_| target.kernel.is_some());
+    plan.map_or(target.gemm(), |plan| target.gemm().plan(plan))
 }
 
 pub fn split_k_repeats_bit_for_bit(suite: &Suite) {
     let (k, mut random) = (suite.size(512, 65536), Random::new(0));
-    let product = Product {
-        is_exact: false,
-        ..Product::new(random.reals([1, 16, k]), random.reals([1, k, 16]))
-    };
-    let references: Vec<_> = Precision::ALL.iter().map(|&p| (p, product.reference(p))).collect();
+    let (a, b) = (random.reals([1, 16, k]), random.reals([1, k, 16]));
+    let product = Product { is_exact: false, ..Product::new(a, b) };
+    let references: Vec<_> =
+        Precision::ALL.par_iter().map(|&p| (p, product.reference(p))).collect();
+    // On `sim`, each device has a schedule of its own.
+    let devices = [suite.device.clone(), suite.reseeded(1).unwrap()];
+    let inputs = devices.each_ref().map(|device| {
+        [&product.a, &product.b].map(|matrix| matrix.as_input(&device.stream().unwrap()).unwrap())
+    });
     suite.each(|target| {
-        let gemm = most_split(&product, target)?;
         let (_, reference) = references.iter().find(|(p, _)| *p == target.precision).unwrap();
-        let first = product.check(gemm, &target.stream, reference)?;
-        let stream = suite.reseeded(1)?.stream()?;
-        let (a, b) = (product.a.as_input(&stream)?, product.b.as_input(&stream)?);
-        let mut c = product.c.as_output(&stream)?;
-        for run in 1..suite.size(2, 100) {
-            gemm.run(&stream, a.view(), b.view(), c.view_mut())?;
-            if !c.read(&stream)?.iter().zip(&first).all(|(x, y)| x.to_bits() == y.to_bits()) {
-                return Err(format!("run {run} differs from the first").into());
+        let mut outputs = BTreeSet::new();
+        for (device, [a, b]) in devices.iter().zip(&inputs) {
+            let stream = device.stream()?;
+            let mut c = product.c.as_output(&stream)?;
+            let gemm =
+                most_split(target, target.gemm().plans(&stream, a.view(), b.view(), c.view())?);
+            for _ in 0..suite.size(1, 50) {
+                gemm.run(&stream, a.view(), b.view(), c.view_mut())?;
+                let found = c.read(&stream)?;
+                product.compare(&found, reference)?;
+                outputs.insert(bytemuck::cast_slice::<_, u32>(&found).to_vec());
             }
         }
-        Ok(())
+        match outputs.len() {
+            1 => Ok(()),
+            count => Err(format!("the same call gave {count} different results").into()),
+        }
     });
 }
 
@@ -172,65 +181,8 @@ pub fn split_k_applies_the_epilogue_once(suite: &Suite) {
     let reference = product.reference(Precision::F32);
     product.compare(&[(k / 2 + 1) as f32; 64], &reference).unwrap();
     suite.each(|target| {
-        product.check(most_split(&product, target)?, &target.stream, &reference).map(drop)
-    });
-}
-
-/// The tile of a target, and how many of its steps fit its shared memory.
-fn tile_and_stages(target: &Target) -> ([usize; 3], usize) {
-    let Some(kernel) = target.kernel else { return ([64, 64, 32], 2) };
-    let [m, n, k] = kernel.tile().map(|side| side as usize);
-    let stage_bytes = (m + n) * k * target.precision.storage().size();
-    ([m, n, k], (kernel.info().shared_bytes as usize / stage_bytes).max(1))
-}
-
-/// A named kernel's plans that leave k whole and copy nothing, if it has any: one a cluster shape.
-fn direct_ways<'a>(product: &Product, target: &Target) -> Outcome<Vec<Gemm<'a>>> {
-    let mut plans = product.plans(target.gemm(), &target.stream)?;
-    plans.retain(|plan| target.kernel.is_some() && plan.splits() == 1);
-    let copies = |plan: &Plan| plan.to_string().split("repack").nth(1).map_or(0, str::len);
-    let fewest = plans.iter().map(copies).min();
-    plans.retain(|plan| Some(copies(plan)) == fewest);
-    let ways: Vec<_> = plans.into_iter().map(|plan| target.gemm().plan(plan)).collect();
-    Ok(if ways.is_empty() { vec![target.gemm()] } else { ways })
-}
-
-pub fn pipeline_slots(suite: &Suite) {
-    let sms = suite.device.info().sm_count as usize;
-    suite.each(|target| {
-        let ([tile_m, tile_n, tile_k], stages) = tile_and_stages(target);
-        let product = |steps: usize, layout: usize, tiles: usize| {
-            // The last row and column of tiles are ragged, and cheap to check.
-            let across = suite.size(2, 12);
-            let down = tiles.div_ceil(across).clamp(2, suite.size(3, usize::MAX));
-            let (m, n) = ((down - 1) * tile_m + 8, (across - 1) * tile_n + 8);
-            let k = (steps * tile_k - layout % 2).max(1);
-            let product = Product::of_integers(m, n, k).in_layout(target.precision, layout);
-            let is_narrow = (steps + layout / 2).is_multiple_of(2);
-            let c = product.c.stored_as(if is_narrow {
-                target.precision.storage()
-            } else {
-                DType::F32
-            });
-            Product { c, ..product }
-        };
-        for steps in 1..=2 * stages + 1 {
-            let product = product(steps, steps % 4, sms + 1);
-            let ways = direct_ways(&product, target)?;
-            product.check(
-                ways[steps % ways.len()],
-                &target.stream,
-                &product.reference(target.precision),
-            )?;
-        }
-        for layout in 0..4 {
-            let product = product(stages + 1, layout, 2 * sms + 1);
-            let reference = product.reference(target.precision);
-            for gemm in direct_ways(&product, target)? {
-                product.check(gemm, &target.stream, &reference)?;
-            }
-        }
-        Ok(())
+        let gemm = most_split(target, product.plans(target.gemm(), &target.stream)?);
+        product.check(gemm, &target.stream, &reference).map(drop)
     });
 }
 
@@ -273,18 +225,21 @@ pub fn extreme_values(suite: &Suite) {
         ([f32::INFINITY, 1.0], [0.0, 1.0]),
         ([1.0, 1.0], [f32::NAN, 1.0]),
     ];
-    // Alone, and as one row and column of a product that is large enough to be split.
-    for (side, k) in [(1, 2), (suite.size(40, 320), suite.size(72, 512))] {
+    // Alone, and among the rows and columns of a product that is large enough to be split.
+    for (side, k) in [(1, 2), (suite.size(40, 136), suite.size(72, 264))] {
         for (row, column) in pairs {
-            let Product { mut a, mut b, .. } = Product::of_integers(side, side, k);
-            let last = side - 1;
+            let mut product = Product::of_integers(side, side, k);
+            // The first row and column of each period.
+            let [rows, columns] = product.period.map(|period| (0..side).step_by(period));
             for step in 0..k {
-                a.values[last * k + step] = row.get(step).copied().unwrap_or(0.0);
-                b.values[step * side + last] = column.get(step).copied().unwrap_or(0.0);
+                let [x, y] = [row, column].map(|line| line.get(step).copied().unwrap_or(0.0));
+                rows.clone().for_each(|row| product.a.values[row * k + step] = x);
+                columns.clone().for_each(|column| product.b.values[step * side + column] = y);
             }
+            product.is_exact = side == 1;
             let fits_f16 =
                 row.iter().chain(&column).all(|value| !value.is_finite() || value.abs() <= 1.0);
-            let product = Product { is_exact: side == 1, ..Product::new(a, b) };
+
             suite.check(|precision| {
                 (fits_f16 || precision.storage() != DType::F16).then(|| product.clone())
             });

@@ -17,6 +17,7 @@ mod loading;
 mod matrix;
 #[cfg(feature = "sim")]
 mod mutation;
+mod pipeline;
 mod product;
 mod random;
 mod suite;
@@ -58,7 +59,7 @@ on_every_device! {
     cases::operands_round_to_nearest,
     cases::split_k_repeats_bit_for_bit,
     cases::split_k_applies_the_epilogue_once,
-    cases::pipeline_slots,
+    pipeline::pipeline_slots,
     cases::alternating_shapes_and_buffers,
     cases::extreme_values,
     random::random_products,

@@ -6,13 +6,13 @@ use ferrotile::DeviceKind;
 use ferrotile_sim::mutation::{self, SyncPoint};
 
 use crate::suite::{Suite, is_selected};
-use crate::{cases, random};
+use crate::{pipeline, random};
 
 /// Whether one target passes a part of the suite.
 fn passes(target: usize) -> bool {
     let mut suite = Suite::open(DeviceKind::Sim);
     suite.targets = vec![suite.targets.swap_remove(target)];
-    cases::pipeline_slots(&suite);
+    pipeline::pipeline_slots(&suite);
     random::search(&suite, 0..8);
     suite.failures().is_empty()
 }

@@ -64,7 +64,7 @@ impl Product {
     }
 
     pub fn of_ones(m: usize, n: usize, k: usize) -> Self {
-        Self::new(Matrix::filled(m, k, 1.0), Matrix::filled(k, n, 1.0))
+        Self { period: [1, 1], ..Self::new(Matrix::filled(m, k, 1.0), Matrix::filled(k, n, 1.0)) }
     }
 
     /// Small integers, whose periods divide no tile.

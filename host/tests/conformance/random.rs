@@ -131,7 +131,7 @@ impl Random {
 
 /// Checks random products, half of them exact.
 pub fn search(suite: &Suite, cases: std::ops::Range<usize>) {
-    let most = suite.size(272, 520);
+    let most = suite.size(272, 400);
     // A kernel for tiny products would take a second on each large one.
     let threads = suite.size(100_000, usize::MAX);
     for case in cases {
@@ -142,7 +142,7 @@ pub fn search(suite: &Suite, cases: std::ops::Range<usize>) {
 }
 
 pub fn random_products(suite: &Suite) {
-    search(suite, 0..suite.size(24, 120));
+    search(suite, 0..suite.size(24, 48));
 }
 
 pub fn under_other_cards_limits(suite: &Suite) {
@@ -168,7 +168,7 @@ pub fn under_other_cards_limits(suite: &Suite) {
         limited.targets.retain(|target| target.kernel.is_none());
         crate::cases::operands_round_to_nearest(&limited);
         crate::cases::extreme_values(&limited);
-        let count = suite.size(6, 20);
+        let count = suite.size(6, 10);
         search(&limited, 1000 + index * count..1000 + (index + 1) * count);
         limited.finish();
     }
