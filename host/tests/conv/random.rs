@@ -1,0 +1,160 @@
+//! Seeded searches over geometry, layouts and types.
+
+use std::array::from_fn;
+
+use ferrotile::ops::{ConvPath, Convolution, Precision};
+use ferrotile::{Card, DType, Device, DeviceKind};
+use rand::rngs::ChaCha8Rng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{RngExt, SeedableRng};
+
+use crate::case::Case;
+use crate::size;
+use crate::stored::{Layout, Stored};
+
+const PATHS: [ConvPath; 2] = [ConvPath::Implicit, ConvPath::Im2col];
+
+fn draw_layout(random: &mut ChaCha8Rng, precision: Precision) -> Layout {
+    let dtype = *[DType::F32, DType::BF16, DType::F16].choose(random).unwrap();
+    match random.random_range(0..6) {
+        0 => Layout::dense(dtype, Layout::PLANES),
+        1 => {
+            let mut order = Layout::PLANES;
+            order.shuffle(random);
+            Layout {
+                dtype,
+                order,
+                offset: random.random_range(0..4),
+                gap: random.random_range(0..3),
+            }
+        }
+        2 => Layout { dtype: precision.storage(), order: [1, 2, 0, 3], offset: 8, gap: 8 },
+        _ => Layout::dense(precision.storage(), Layout::CHANNELS_LAST),
+    }
+}
+
+fn draw_case(random: &mut ChaCha8Rng, precision: Precision, most_side: usize) -> Case {
+    let mut pair =
+        |low: usize, high: usize| -> [usize; 2] { from_fn(|_| random.random_range(low..=high)) };
+    let (kernel, stride, padding, dilation) = (pair(1, 4), pair(0, 3), pair(0, 2), pair(0, 3));
+    let [stride, dilation] = [stride, dilation].map(|pair| pair.map(|value| value.max(1)));
+    let spare = pair(0, most_side);
+    let side =
+        |i: usize| (dilation[i] * (kernel[i] - 1) + 1).saturating_sub(2 * padding[i]) + spare[i];
+    let [channels, outputs] =
+        from_fn(|_| *[1, 2, 3, 8, 8, 12, 16, 19, 24, 40].choose(random).unwrap());
+    let x = [random.random_range(1..=3), channels, side(0), side(1)];
+    Case {
+        stride,
+        padding,
+        dilation,
+        fused: random.random(),
+        inputs: from_fn(|_| draw_layout(random, precision)),
+        outputs: from_fn(|_| draw_layout(random, precision)),
+        ..Case::new(x, outputs, kernel, precision)
+    }
+}
+
+/// Checks `count` cases in each precision, after `adjust` has seen each with its number.
+fn search(device: &Device, salt: u64, count: usize, adjust: impl Fn(Case, usize) -> Case) {
+    let stream = device.stream().unwrap();
+    let mut random = ChaCha8Rng::seed_from_u64(crate::seed() << 8 | salt);
+    for &precision in Precision::ALL {
+        for number in 0..count {
+            adjust(draw_case(&mut random, precision, size(device, 5, 12)), number).check(&stream);
+        }
+    }
+}
+
+pub fn any_geometry_and_layout(device: &Device) {
+    let path = |number| if number % 4 == 3 { ConvPath::Im2col } else { ConvPath::Implicit };
+    search(device, 0, size(device, 8, 60), |case, number| case.by(path(number)));
+}
+
+pub fn other_cards_limits(device: &Device) {
+    if device.kind() == DeviceKind::Cpu {
+        return search(device, 1, 4, |case, _| case);
+    }
+    for (salt, &card) in (1..).zip(Card::ALL) {
+        let device = crate::options().emulate(card).open(&device.to_string()).unwrap();
+        search(&device, salt, size(&device, 1, 8), |case, number| case.by(PATHS[number % 2]));
+    }
+}
+
+pub fn empty_axes(device: &Device) {
+    let stream = device.stream().unwrap();
+    for (x, outputs) in [([0, 8, 3, 3], 8), ([2, 0, 3, 3], 8), ([2, 8, 3, 3], 0), ([2, 8, 0, 3], 8)]
+    {
+        for (precision, path) in [Precision::Bf16, Precision::F32].into_iter().zip(PATHS) {
+            let case = Case { padding: [1, 0], ..Case::new(x, outputs, [2, 2], precision) };
+            case.by(path).check(&stream);
+        }
+    }
+}
+
+/// Shapes that reach each tile size, with more than one tile along each axis and a ragged last.
+pub fn whole_and_partial_tiles(device: &Device) {
+    let stream = device.stream().unwrap();
+    let batch = size(device, 1, 24);
+    for precision in [Precision::F32, Precision::Tf32, Precision::Bf16, Precision::F16] {
+        for (channels, side, outputs, kernel) in
+            [(1, 13, 40, [3, 3]), (3, 12, 8, [3, 3]), (32, 12, 64, [3, 3]), (72, 12, 248, [1, 1])]
+        {
+            let case = Case::new([batch, channels, side, side + 1], outputs, kernel, precision);
+            Case { padding: kernel.map(|taps| taps / 2), ..case }.check(&stream);
+        }
+    }
+}
+
+pub fn a_small_workspace(device: &Device) {
+    let stream = device.stream().unwrap();
+    let planes = Layout::dense(DType::F32, Layout::PLANES);
+    // Room for two of the three images, and for less than one.
+    for (bytes, path) in [(7000, PATHS[0]), (2500, PATHS[0]), (12_000, PATHS[1])] {
+        let case = Case::new([3, 12, 7, 6], 8, [2, 2], Precision::Tf32);
+        Case { conv: case.conv.workspace(bytes), inputs: [planes; 5], ..case }
+            .by(path)
+            .check(&stream);
+    }
+
+    // These windows would take 2.3 MB at once.
+    let (x, w, y) = ([2, 8, 40, 40], [8, 8, 5, 5], [2, 8, 36, 36]);
+    let [x, w, mut y] = [x, w, y].map(|shape| Stored::new(&stream, planes, shape, &[]));
+    let (fresh, conv) = (device.stream().unwrap(), Convolution::new().workspace(200_000));
+    conv.path(ConvPath::Im2col).forward(&fresh, x.view(), w.view(), y.view_mut()).unwrap();
+    fresh.synchronize().unwrap();
+    if device.kind() != DeviceKind::Cpu {
+        assert!(fresh.workspace_bytes().unwrap() < 1 << 20);
+    }
+}
+
+pub fn a_named_kernel(device: &Device) {
+    let stream = device.stream().unwrap();
+    let case = Case::new([2, 3, 6, 5], 5, [3, 2], Precision::F32);
+    stream.start_profile().unwrap();
+    Case { conv: case.conv.kernel("naive"), ..case }.check(&stream);
+    let records = format!("{:?}", stream.take_profile().unwrap());
+    assert_eq!(records.contains("naive"), device.kind() != DeviceKind::Cpu);
+}
+
+pub fn bits_repeat_in_a_graph(device: &Device) {
+    let stream = device.stream().unwrap();
+    let (x, w) = ([size(device, 2, 64), 16, 12, 12], [16, 16, 3, 3]);
+    let conv = Convolution::new().padding([1, 1]).precision(Precision::Tf32);
+    let layout = Layout::dense(DType::F32, Layout::PLANES);
+    let values: Vec<_> = (0..x.iter().product()).map(|i: usize| (i as f32).sin()).collect();
+    let (x, mut dw) =
+        (Stored::new(&stream, layout, x, &values), Stored::new(&stream, layout, w, &[]));
+    let run =
+        |dw: &mut Stored| conv.weight_gradient(&stream, x.view(), x.view(), dw.view_mut(), None);
+
+    run(&mut dw).unwrap();
+    for _ in 0..size(device, 2, 20) {
+        let mut again = Stored::new(&stream, layout, w, &[]);
+        match stream.supports_capture() {
+            true => stream.capture(|| run(&mut again)).unwrap().launch(&stream).unwrap(),
+            false => run(&mut again).unwrap(),
+        }
+        assert_eq!(again.values(&stream), dw.values(&stream));
+    }
+}
