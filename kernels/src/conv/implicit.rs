@@ -76,7 +76,7 @@ impl Source for Gather<'_> {
         let patches = self.patches;
         let (index, exists) = patches.locate::<u32>(patches.pixel(row), patches.tap(col));
         let from = patches.images.place.base.byte_add(index * u64::from(self.element)).cast();
-        copy_async::copy_cached(to, from, if exists { 16 } else { 0 });
+        copy_async::copy(to, from, if exists { 16 } else { 0 });
     }
 }
 
@@ -120,17 +120,17 @@ pub fn weight_gradient<
     let rows = M.min(partials.rows - tile.row);
     let mut row = thread / 8;
     while row < rows {
-        let place = |run| [tile.output, tile.row + row, run];
+        let place = |col| [tile.output, tile.row + row, col];
         for strip in 0..N / 32 {
             let col = 32 * strip + thread % 8 * 4;
             if tile.col + col < args.shape.n {
-                let run = sums.add(row * PITCH + col).cast().load();
-                partials.store(place((tile.col + col) / 4), run, accumulate);
+                let run: [f32; 4] = sums.add(row * PITCH + col).cast().load();
+                partials.store(place(tile.col + col), run, accumulate);
             }
         }
         if tile.col == 0 && thread.is_multiple_of(8) {
-            let run = [sums.add(row * PITCH + N).load(), 0.0, 0.0, 0.0];
-            partials.store(place(partials.runs - 1), run, accumulate);
+            let sum = sums.add(row * PITCH + N).load();
+            partials.store(place(partials.bias_col()), [sum], accumulate);
         }
         row += THREADS / 8;
     }

@@ -13,6 +13,7 @@
 //! Every tensor here has the axes image, y, x and channel, in that order and with any strides.
 
 mod explicit;
+pub mod halo;
 mod implicit;
 mod multiply_adds;
 mod output;

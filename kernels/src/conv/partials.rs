@@ -25,27 +25,32 @@ impl Partials {
         taps.div_ceil(4) + 1
     }
 
+    /// The column of the bias's gradient.
     #[inline(always)]
-    fn at(&self, split: u32, row: u32, run: u32) -> Global<[f32; 4]> {
-        let row = u64::from(split) * u64::from(self.rows) + u64::from(row);
-        self.base.add(row * u64::from(self.runs) + u64::from(run))
+    pub const fn bias_col(&self) -> u32 {
+        4 * (self.runs - 1)
     }
 
-    /// Writes a run, or adds to it if `accumulate`.
     #[inline(always)]
-    pub(super) fn store(&self, [split, row, run]: [u32; 3], mut sums: [f32; 4], accumulate: bool) {
-        let place = self.at(split, row, run);
+    fn at<const V: usize>(&self, [split, row, col]: [u32; 3]) -> Global<[f32; V]> {
+        let row = u64::from(split) * u64::from(self.rows) + u64::from(row);
+        self.base.add(row * u64::from(self.runs)).cast::<f32>().add(col.into()).cast()
+    }
+
+    /// Writes `V` aligned sums at a split, row and column, or adds to them if `accumulate`.
+    #[inline(always)]
+    pub(super) fn store<const V: usize>(&self, at: [u32; 3], mut sums: [f32; V], accumulate: bool) {
         if accumulate {
-            add(&mut sums, place.load());
+            add(&mut sums, self.at(at).load());
         }
-        place.store(sums);
+        self.at(at).store(sums);
     }
 }
 
 /// Adds `part` to `total`.
 #[inline(always)]
-pub(super) fn add(total: &mut [f32; 4], part: [f32; 4]) {
-    for i in 0..4 {
+pub(super) fn add<const V: usize>(total: &mut [f32; V], part: [f32; V]) {
+    for i in 0..V {
         total[i] += part[i];
     }
 }
@@ -86,7 +91,7 @@ fn reduce(args: &ReduceArgs) {
         let mut parts = [[0.0; 4]; DEPTH as usize];
         for part in &mut parts {
             if split < args.splits {
-                *part = args.partials.at(split, row, run).load();
+                *part = args.partials.at([split, row, 4 * run]).load();
             }
             split += down;
         }

@@ -9,14 +9,14 @@ use super::{CorrelationArgs, GradientArgs};
 use crate::gemm::Arithmetic;
 use crate::gemm::mma::{Block, TensorCores, Tiling};
 
-/// One compiled kernel, launched in the grid that [`Tile::of_block`](crate::gemm::Tile) expects.
+/// One compiled kernel.
 pub struct Implicit<A> {
     /// The rows, columns and steps of k that a block handles at a time.
     pub tile: [u32; 3],
     /// What it multiplies.
     pub arithmetic: Arithmetic,
-    /// Its speed on whole tiles, relative to the other kernels of its pass and arithmetic.
-    pub efficiency: f32,
+    /// The clocks of an SM that one such step takes, as measured on Hopper.
+    pub step_clocks: u32,
     /// The code.
     pub kernel: Kernel<A>,
 }
@@ -30,7 +30,7 @@ macro_rules! implicit {
     };
     ($name:literal, $body:ident, $args:ty, $format:ident, { $m:literal x $n:literal x $bytes:literal,
         warps: $warps:expr, stages: $stages:literal, blocks: $blocks:literal,
-        efficiency: $efficiency:literal }) => {{
+        clocks: $clocks:literal }) => {{
         implicit!(@types $format);
         enum Shape {}
         impl Tiling for Shape {
@@ -42,7 +42,7 @@ macro_rules! implicit {
         Implicit {
             tile: [$m, $n, BLOCK.k],
             arithmetic: Arithmetic::$format,
-            efficiency: $efficiency,
+            step_clocks: $clocks,
             kernel: kernel!(
                 concat!($name, "_", stringify!($format), "_", $m, "x", $n),
                 $body::<Sums, $m, $n, { BLOCK.pitch() }, { BLOCK.threads() }>, $args,
@@ -63,19 +63,19 @@ macro_rules! table {
 pub static CORRELATIONS: &[Implicit<CorrelationArgs>] = table! {
     "conv", correlate, CorrelationArgs;
     Bf16 | F16 | Tf32 =>
-        { 128 x 128 x 128, warps: [2, 2, 1], stages: 3, blocks: 2, efficiency: 1.0 }
+        { 128 x 128 x 128, warps: [2, 2, 1], stages: 3, blocks: 2, clocks: 1550 }
     Bf16 | F16 | Tf32 =>
-        { 128 x 64 x 128, warps: [2, 2, 1], stages: 3, blocks: 3, efficiency: 0.75 }
+        { 128 x 64 x 128, warps: [2, 2, 1], stages: 3, blocks: 3, clocks: 1070 }
     Bf16 | F16 | Tf32 =>
-        { 128 x 32 x 128, warps: [4, 1, 1], stages: 3, blocks: 3, efficiency: 0.5 }
-    F32 => { 128 x 64 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, efficiency: 1.0 }
-    F32 => { 128 x 32 x 64, warps: [4, 1, 1], stages: 3, blocks: 3, efficiency: 0.85 }
+        { 128 x 32 x 128, warps: [4, 1, 1], stages: 3, blocks: 3, clocks: 800 }
+    F32 => { 128 x 64 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, clocks: 1600 }
+    F32 => { 128 x 32 x 64, warps: [4, 1, 1], stages: 3, blocks: 3, clocks: 900 }
 };
 
 /// Tiles of output channels by taps.
 pub static GRADIENTS: &[Implicit<GradientArgs>] = table! {
     "conv_dw", weight_gradient, GradientArgs;
-    Bf16 | F16 => { 64 x 192 x 128, warps: [1, 4, 1], stages: 3, blocks: 2, efficiency: 1.0 }
-    Tf32 => { 64 x 96 x 128, warps: [2, 1, 2], stages: 4, blocks: 2, efficiency: 1.0 }
-    F32 => { 64 x 96 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, efficiency: 1.0 }
+    Bf16 | F16 => { 64 x 192 x 128, warps: [1, 4, 1], stages: 3, blocks: 2, clocks: 1230 }
+    Tf32 => { 64 x 96 x 128, warps: [2, 1, 2], stages: 4, blocks: 2, clocks: 1000 }
+    F32 => { 64 x 96 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, clocks: 1300 }
 };

@@ -89,7 +89,7 @@ fn correlate(args: &CorrelationArgs) {
 pub static THIN_CORRELATION: Implicit<CorrelationArgs> = Implicit {
     tile: [PIXELS, CHANNELS, TAPS],
     arithmetic: Arithmetic::F32,
-    efficiency: 1.0,
+    step_clocks: 2000,
     kernel: kernel!(
         "conv_thin", correlate, CorrelationArgs,
         threads: THREADS, min_blocks: 3, shared_bytes: 4 * PIXELS * SUMS_PITCH,
@@ -158,8 +158,8 @@ fn weight_gradient(args: &GradientArgs) {
         for other in 0..WARPS {
             add(&mut total, parts.add((other * RUNS + warp) * warp::SIZE).load());
         }
-        let run = if is_bias { args.partials.runs - 1 } else { tile.col / 4 + warp };
-        args.partials.store([tile.output, channel, run], total, args.accumulate != 0);
+        let col = if is_bias { args.partials.bias_col() } else { tile.col + 4 * warp };
+        args.partials.store([tile.output, channel, col], total, args.accumulate != 0);
     }
 }
 
@@ -167,7 +167,7 @@ fn weight_gradient(args: &GradientArgs) {
 pub static THIN_GRADIENT: Implicit<GradientArgs> = Implicit {
     tile: [CHANNELS, TAPS, PIXELS],
     arithmetic: Arithmetic::F32,
-    efficiency: 1.0,
+    step_clocks: 2000,
     kernel: kernel!(
         "conv_thin_dw", weight_gradient, GradientArgs,
         threads: THREADS, min_blocks: 3, shared_bytes: 16 * RUNS * THREADS,

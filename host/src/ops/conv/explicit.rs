@@ -138,7 +138,7 @@ pub(super) unsafe fn weight_gradient(
     let sums =
         Table { address: total.base.address(), float: Float::F32, cols: 4 * total.runs as usize };
     // One more tap that is always 1 has the bias for its weight.
-    let ones = 4 * (total.runs - 1);
+    let ones = total.bias_col();
 
     let (pixels, cols) = (problem.windows.rows(), sums.cols.next_multiple_of(ALIGNED));
     let outputs = problem.gradient.channels().next_multiple_of(ALIGNED);

@@ -4,16 +4,19 @@ mod cpu;
 mod error;
 mod explicit;
 mod geometry;
+mod halo;
 mod images;
 mod implicit;
 mod problem;
+mod reader;
+mod settings;
 
 pub use error::ConvError;
-use ferrotile_kernels::dtype::Float;
 
 use self::geometry::Geometry;
 use self::images::Images;
 use self::problem::{Correlation, WeightGradient};
+use self::settings::Settings;
 use super::{Choice, MatmulKernel, Precision};
 use crate::{Error, Result, Stream, View, ViewMut, Work};
 
@@ -304,46 +307,6 @@ impl<'a> Convolution<'a> {
             choice: self.kernel.map_or(Choice::Dispatch, Choice::Kernel),
             workspace: self.workspace,
         })
-    }
-}
-
-/// How a checked problem is to be run.
-struct Settings<'a> {
-    precision: Precision,
-    storage: Float,
-    path: ConvPath,
-    choice: Choice<'a>,
-    workspace: usize,
-}
-
-impl Settings<'_> {
-    /// # Safety
-    ///
-    /// The problems' tensors must be declared to `work`, with shapes that agree. All read the same
-    /// images, and each has an output of its own that is not empty.
-    unsafe fn correlate(&self, work: &mut Work<'_>, problems: &[Correlation]) -> Result<()> {
-        let each = match self.path {
-            _ if work.is_cpu() => cpu::correlate,
-            ConvPath::Im2col => explicit::correlate,
-            // SAFETY: the caller's.
-            ConvPath::Implicit => return unsafe { implicit::correlate(work, self, problems) },
-        };
-        // SAFETY: the caller's.
-        problems.iter().try_for_each(|problem| unsafe { each(work, self, problem) })
-    }
-
-    /// # Safety
-    ///
-    /// The problem's tensors must be declared to `work`, with shapes that agree.
-    unsafe fn weight_gradient(&self, work: &mut Work<'_>, problem: &WeightGradient) -> Result<()> {
-        let run = match self.path {
-            _ if problem.gradient.channels() == 0 => return Ok(()),
-            _ if work.is_cpu() => cpu::weight_gradient,
-            ConvPath::Im2col => explicit::weight_gradient,
-            ConvPath::Implicit => implicit::weight_gradient,
-        };
-        // SAFETY: the caller's.
-        unsafe { run(work, self, problem) }
     }
 }
 

@@ -18,4 +18,4 @@ pub use pipeline::{Block, Engine, Tiling, multiply_tile};
 pub use source::{Dense, Source};
 #[cfg(feature = "mma")]
 pub use table::KERNELS;
-pub use tensor_cores::TensorCores;
+pub use tensor_cores::{TensorCores, ones};

@@ -37,11 +37,6 @@ impl<T: Operand, S: Tiling> TensorCores<T, S> {
     const ROWS: u32 = S::BLOCK.m / S::BLOCK.warps[0];
     const COLS: u32 = S::BLOCK.n / S::BLOCK.warps[1];
     const SLICE_STEPS: u32 = 32 / T::FORMAT.bytes();
-    const ONES: u32 = match T::FORMAT {
-        Format::Bf16 => 0x3f80_3f80,
-        Format::F16 => 0x3c00_3c00,
-        _ => 1f32.to_bits(),
-    };
 
     #[inline(always)]
     fn rounded(mut groups: [Group; MOST_GROUPS], lines: u32) -> [Group; MOST_GROUPS] {
@@ -93,7 +88,7 @@ impl<T: Operand, S: Tiling> Engine for TensorCores<T, S> {
         }
         if self.sums_rows {
             for i in 0..Self::ROWS as usize / 16 {
-                mma::multiply_add::<T>(&mut self.row_sums[i], fragment(a[i]), [Self::ONES; 2]);
+                mma::multiply_add::<T>(&mut self.row_sums[i], fragment(a[i]), [ones(T::FORMAT); 2]);
             }
         }
     }
@@ -124,6 +119,15 @@ impl<T: Operand, S: Tiling> Engine for TensorCores<T, S> {
                 row.add(block.n).store(self.row_sums[i as usize][first as usize]);
             }
         }
+    }
+}
+
+/// A word in which every element is 1. A product with such an operand sums the other.
+pub const fn ones(format: Format) -> u32 {
+    match format {
+        Format::Bf16 => 0x3f80_3f80,
+        Format::F16 => 0x3c00_3c00,
+        _ => 1f32.to_bits(),
     }
 }
 

@@ -1,0 +1,77 @@
+//! From a checked problem to the path that runs it.
+
+use ferrotile_kernels::conv::{Implicit, Rounding};
+use ferrotile_kernels::dtype::Float;
+use ferrotile_kernels::gemm::Arithmetic;
+
+use super::problem::{Correlation, WeightGradient};
+use super::{ConvPath, cpu, explicit, implicit};
+use crate::ops::{Choice, Precision};
+use crate::{DeviceInfo, Result, Work};
+
+/// How a checked problem is to be run.
+pub(super) struct Settings<'a> {
+    pub precision: Precision,
+    pub storage: Float,
+    pub path: ConvPath,
+    pub choice: Choice<'a>,
+    pub workspace: usize,
+}
+
+impl Settings<'_> {
+    /// The kernels of `table` that have this precision's arithmetic and run on `card`.
+    pub fn runnable<A>(
+        &self,
+        table: &'static [Implicit<A>],
+        card: &DeviceInfo,
+    ) -> impl Iterator<Item = &'static Implicit<A>> {
+        let arithmetic = match self.precision {
+            Precision::F32 | Precision::F32Split => Arithmetic::F32,
+            Precision::Tf32 => Arithmetic::Tf32,
+            Precision::Bf16 => Arithmetic::Bf16,
+            Precision::F16 => Arithmetic::F16,
+        };
+        table.iter().filter(move |entry| {
+            entry.arithmetic == arithmetic && card.can_run(&entry.kernel.info).is_ok()
+        })
+    }
+
+    pub fn rounding(&self) -> Rounding {
+        match self.precision {
+            Precision::F32 | Precision::F32Split => Rounding::None,
+            Precision::Tf32 => Rounding::Tf32,
+            Precision::Bf16 => Rounding::Bf16,
+            Precision::F16 => Rounding::F16,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The problems' tensors must be declared to `work`, with shapes that agree. All read the same
+    /// images, and each has an output of its own that is not empty.
+    pub unsafe fn correlate(&self, work: &mut Work<'_>, problems: &[Correlation]) -> Result<()> {
+        let each = match self.path {
+            _ if work.is_cpu() => cpu::correlate,
+            ConvPath::Im2col => explicit::correlate,
+            // SAFETY: the caller's.
+            ConvPath::Implicit => return unsafe { implicit::correlate(work, self, problems) },
+        };
+        // SAFETY: the caller's.
+        problems.iter().try_for_each(|problem| unsafe { each(work, self, problem) })
+    }
+
+    /// # Safety
+    ///
+    /// The problem's tensors must be declared to `work`, with shapes that agree.
+    pub unsafe fn weight_gradient(&self, work: &mut Work<'_>, problem: &WeightGradient) -> Result<()> {
+        let run = match self.path {
+            _ if problem.gradient.channels() == 0 => return Ok(()),
+            _ if work.is_cpu() => cpu::weight_gradient,
+            ConvPath::Im2col => explicit::weight_gradient,
+            ConvPath::Implicit => implicit::weight_gradient,
+        };
+        // SAFETY: the caller's.
+        unsafe { run(work, self, problem) }
+    }
+}
+

@@ -1,0 +1,110 @@
+//! How images are cut into bands, and how those lie in shared memory.
+
+use ferrotile_device::{Mbarrier, Shared, thread};
+
+use crate::conv::Unravel;
+use crate::divisor::Divisor;
+
+/// The channels of a pixel that lie in one row of shared memory. Further ones form another plane.
+pub const PIXEL_BYTES: u32 = 128;
+/// The shared memory for operands. A row of barriers follows it.
+pub const STAGING_BYTES: u32 = 226 << 10;
+pub(super) const SHARED_BYTES: u32 = STAGING_BYTES + 1024;
+
+/// The bands of a batch, and the ring of stages that they pass through. Pairs are y and x.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Bands {
+    /// The image, y and x of each band, counted in bands.
+    pub grid: Unravel,
+    /// The outputs of a whole band.
+    pub size: [u32; 2],
+    /// The outputs of an image.
+    pub positions: [u32; 2],
+    /// The width of the box.
+    pub pitch: Divisor,
+    /// From a band's first output to the corner of its box.
+    pub corner: [i32; 2],
+    /// The taps of a window.
+    pub taps: [u32; 2],
+    /// The byte of a plane at which the first tap starts.
+    pub first_tap: u32,
+    /// The bytes from one tap to the next.
+    pub tap_steps: [i32; 2],
+    /// The part of a plane that TMA fills. The rest is read for the gaps alone, and holds zeros.
+    pub box_bytes: u32,
+    /// A whole plane: a multiple of 1024.
+    pub plane_bytes: u32,
+    /// A whole stage.
+    pub stage_bytes: u32,
+    /// The stages of the ring, at most [`Self::MOST_STAGES`].
+    pub stages: u32,
+    /// The blocks that share the bands. Each takes every so many.
+    pub sharers: Divisor,
+}
+
+impl Bands {
+    /// The limit of `stages`.
+    pub const MOST_STAGES: u32 = 4;
+
+    /// This block's number among those that cover other channels, and its first band.
+    #[inline(always)]
+    pub(super) fn of_block(&self) -> (u32, u32) {
+        self.sharers.divide(thread::block_idx_x())
+    }
+
+    /// The image, y and x of the first output of `band`.
+    #[inline(always)]
+    pub(super) fn start(&self, band: u32) -> [u32; 3] {
+        let [image, down, across] = self.grid.position(band);
+        [image, down * self.size[0], across * self.size[1]]
+    }
+
+    /// The corner of the box of `band`, from `channel` on, as TMA takes it.
+    #[inline(always)]
+    pub(super) fn box_corner(&self, band: u32, channel: u32) -> [i32; 4] {
+        let [image, y, x] = self.start(band);
+        [channel as i32, x as i32 + self.corner[1], y as i32 + self.corner[0], image as i32]
+    }
+
+    /// The byte of a plane at which tap `(r, s)` starts.
+    #[inline(always)]
+    pub(super) fn tap(&self, r: u32, s: u32) -> u32 {
+        let [down, across] = self.tap_steps;
+        self.first_tap.wrapping_add_signed(r as i32 * down + s as i32 * across)
+    }
+}
+
+/// A place in the ring of stages.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lap {
+    pub stage: u32,
+    /// The parity of the barrier phase that this lap ends.
+    pub parity: u32,
+}
+
+impl Lap {
+    #[inline(always)]
+    pub fn advance(&mut self, bands: &Bands) {
+        self.stage += 1;
+        if self.stage == bands.stages {
+            *self = Self { stage: 0, parity: self.parity ^ 1 };
+        }
+    }
+}
+
+/// Barrier number `index` of the 128.
+#[inline(always)]
+pub(super) fn barrier(index: u32) -> Mbarrier {
+    Mbarrier::at(Shared::base().byte_add(STAGING_BYTES).add(index))
+}
+
+/// Has a block of `threads` fill bytes `from..to` of `buffer` with `word`.
+#[inline(always)]
+pub(super) fn fill(buffer: Shared<u8>, [from, to]: [u32; 2], word: u32, threads: u32) {
+    let mut at = from + 16 * thread::thread_idx_x();
+    while at < to {
+        buffer.add(at).cast().store([word; 4]);
+        at += 16 * threads;
+    }
+}

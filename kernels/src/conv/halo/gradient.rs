@@ -1,0 +1,275 @@
+//! The weight gradient. The sum runs over the rows of a band, where the output's gradient has
+//! zeros in the gaps, so bands must span the width of the image.
+//!
+//! A block keeps the sums of [`SLOTS`] *slots*, two in each warpgroup. A slot is a tap, or after the
+//! last tap an image of ones, which gives the gradient of the bias.
+
+use core::marker::PhantomData;
+
+use ferrotile_device::mma::{Format, Operand};
+use ferrotile_device::tma::{self, Tensor, TensorMap};
+use ferrotile_device::wgmma::{self, Accumulator, Descriptor};
+use ferrotile_device::{Shared, grid, thread, warp};
+
+use super::bands::{Bands, Lap, PIXEL_BYTES, STAGING_BYTES, barrier, fill};
+use crate::conv::{Partials, Unravel};
+use crate::divisor::Divisor;
+use crate::gemm::mma::ones;
+
+/// The output channels of a block.
+pub const OUTPUTS: u32 = 64;
+/// The taps of a block.
+pub const SLOTS: u32 = 2 * WARPGROUPS;
+const WARPGROUPS: u32 = 5;
+pub(super) const THREADS: u32 = WARPGROUPS * wgmma::THREADS;
+
+/// The arguments of a weight gradient, with one block for each sharer and tile.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct HaloGradientArgs {
+    /// The images by channel, x, y and image, with a band's box.
+    pub images: TensorMap,
+    /// The output's gradient likewise, with a box of [`OUTPUTS`] channels that is as wide as that
+    /// one and has no halo below. Its rows are swizzled in 16 bits, and not in tf32.
+    pub gradient: TensorMap,
+    /// The bands. A stage is one plane and then the gradient, and the stages leave
+    /// [`Self::RESERVED_BYTES`] free.
+    pub bands: Bands,
+    /// The block of output channels, plane and set of slots of each tile.
+    pub tiles: Unravel,
+    /// The taps of a window along x.
+    pub taps_across: Divisor,
+    /// The channels of the images: an even number.
+    pub channels: u32,
+    /// One part for each sharer.
+    pub partials: Partials,
+    /// 1 to add to `partials`, else 0.
+    pub accumulate: u32,
+}
+
+impl HaloGradientArgs {
+    /// Sixteen pixels of ones.
+    pub const RESERVED_BYTES: u32 = 16 * PIXEL_BYTES;
+    const ONES: u32 = STAGING_BYTES - Self::RESERVED_BYTES;
+
+    #[inline(always)]
+    fn taps(&self) -> u32 {
+        self.bands.taps[0] * self.bands.taps[1]
+    }
+
+    /// Where `slot` starts in a plane, if it is a tap.
+    #[inline(always)]
+    fn start_of(&self, slot: u32) -> Option<u32> {
+        let (r, s) = self.taps_across.divide(slot);
+        (slot < self.taps()).then(|| self.bands.tap(r, s))
+    }
+
+    /// Writes the sums of two neighbouring channels in one slot.
+    #[inline(always)]
+    fn store(&self, split: u32, [output, slot, channel]: [u32; 3], sums: [f32; 2]) {
+        let is_tap = slot < self.taps() && channel < self.channels;
+        let is_bias = slot == self.taps() && channel == 0;
+        let col = if is_bias { self.partials.bias_col() } else { slot * self.channels + channel };
+        if output < self.partials.rows && (is_tap || is_bias) {
+            self.partials.store([split, output, col], sums, self.accumulate != 0);
+        }
+    }
+}
+
+/// A warpgroup's sums, in the way that its format allows.
+pub trait Sums {
+    /// The format.
+    const FORMAT: Format;
+
+    /// All zeros.
+    fn new() -> Self;
+
+    /// Adds a band of `pixels` rows in the slots from `first` on. The whole block calls this.
+    fn add(&mut self, args: &HaloGradientArgs, stage: Shared<u8>, pixels: u32, first: u32, warp: u32);
+
+    /// Calls `store` with the output, slot and channel, within the warpgroup's, of each pair.
+    fn for_each_pair(&mut self, warp: u32, store: impl Fn([u32; 3], [f32; 2]));
+}
+
+/// Every thread multiplies, and the first also starts the loads.
+#[inline(always)]
+pub fn weight_gradient<S: Sums>(args: &HaloGradientArgs) {
+    let (bands, thread, element) = (&args.bands, thread::thread_idx_x(), S::FORMAT.bytes());
+    let warp = warp::shuffle(thread / warp::SIZE, 0);
+    let (images, gradient) = (Tensor::new(args, &args.images), Tensor::new(args, &args.gradient));
+    let (tile, split) = bands.of_block();
+    let [output_tile, plane, slot_set] = args.tiles.position(tile);
+    let (output, channel) = (output_tile * OUTPUTS, plane * PIXEL_BYTES / element);
+    let (pixels, first_slot) = (bands.size[0] * bands.pitch.value, slot_set * SLOTS + warp / 4 * 2);
+    let gradient_bytes = pixels * OUTPUTS * element;
+    let buffer = |stage: u32| Shared::<u8>::base().add(stage * bands.stage_bytes);
+    let load = |stage: u32, band: u32| {
+        if warp == 0 && band < bands.grid.len && warp::elect() {
+            let [image, y, _] = bands.start(band);
+            let (to, full) = (buffer(stage), barrier(stage));
+            full.arrive_expecting(bands.box_bytes + gradient_bytes);
+            gradient.load(to.add(bands.plane_bytes), [output, 0, y, image].map(|at| at as i32), full);
+            images.load(to, bands.box_corner(band, channel), full);
+        }
+    };
+
+    if thread < bands.stages {
+        barrier(thread).init(1);
+        images.prefetch();
+        gradient.prefetch();
+    }
+    for stage in 0..bands.stages {
+        fill(buffer(stage), [bands.box_bytes, bands.plane_bytes], 0, THREADS);
+        fill(buffer(stage), [bands.plane_bytes + gradient_bytes, bands.stage_bytes], 0, THREADS);
+    }
+    fill(Shared::base(), [HaloGradientArgs::ONES, STAGING_BYTES], ones(S::FORMAT), THREADS);
+    tma::fence_shared();
+    thread::sync_threads();
+    grid::wait_for_previous();
+    grid::admit_next();
+
+    let (mut sums, mut lap, mut band) = (S::new(), Lap::default(), split);
+    for stage in 0..bands.stages {
+        load(stage, band + stage * bands.sharers.value);
+    }
+    while band < bands.grid.len {
+        barrier(lap.stage).wait(lap.parity);
+        sums.add(args, buffer(lap.stage), pixels, first_slot, warp);
+        let next = band + bands.stages * bands.sharers.value;
+        if next < bands.grid.len {
+            thread::sync_threads();
+            load(lap.stage, next);
+        }
+        lap.advance(bands);
+        band += bands.sharers.value;
+    }
+    sums.for_each_pair(
+        warp,
+        #[inline(always)]
+        |[row, slot, col], pair| args.store(split, [output + row, first_slot + slot, channel + col], pair),
+    );
+}
+
+/// 16-bit operands, which `wgmma` reads as they lie: outputs by the channels of two slots.
+pub struct InPlace<T>(Accumulator<64>, PhantomData<T>);
+
+impl<T: Operand> Sums for InPlace<T> {
+    const FORMAT: Format = T::FORMAT;
+
+    #[inline(always)]
+    fn new() -> Self {
+        Self(Accumulator::default(), PhantomData)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, args: &HaloGradientArgs, stage: Shared<u8>, pixels: u32, first: u32, _: u32) {
+        let starts = [args.start_of(first), args.start_of(first + 1)];
+        let mut done = 0;
+        while done < pixels * PIXEL_BYTES {
+            let ones = Shared::base().add(HaloGradientArgs::ONES);
+            let [left, right] = starts.map(|start| start.map_or(ones, |at| stage.add(at + done)));
+            let a = Descriptor::mn_major(stage.add(args.bands.plane_bytes + done), 0);
+            let b = Descriptor::mn_major(left, right.address() - left.address());
+            wgmma::fence();
+            self.0.multiply::<T, true, true>(a, b, true);
+            wgmma::commit();
+            done += 16 * PIXEL_BYTES;
+        }
+        wgmma::wait::<0>();
+    }
+
+    #[inline(always)]
+    fn for_each_pair(&mut self, warp: u32, store: impl Fn([u32; 3], [f32; 2])) {
+        let (sums, lane) = (self.0.sums(), warp::lane());
+        for pair in 0..32 {
+            let (row, col) = (warp % 4 * 16 + pair % 2 * 8 + lane / 4, pair / 2 % 8 * 8 + lane % 4 * 2);
+            store([row, pair / 16, col], [sums[2 * pair as usize], sums[2 * pair as usize + 1]]);
+        }
+    }
+}
+
+/// tf32, where `wgmma` wants an operand in shared memory to run along the sum. So the gradient is
+/// transposed there, and the images go through registers: the channels of two slots by outputs.
+///
+/// Three orders are chosen to avoid bank conflicts. Of each 8 pixels the even ones come first; of
+/// a warp's 16 channels, likewise; and the outputs are dealt into four piles.
+pub struct Transposing(Accumulator<32>);
+
+impl Transposing {
+    /// The pixels that make a row of the transpose.
+    const BLOCK: u32 = 32;
+    const BLOCK_BYTES: u32 = Self::BLOCK * OUTPUTS * 4;
+
+    /// Has one warpgroup transpose a block in place, with zeros from pixel `end` on.
+    #[inline(always)]
+    fn transpose(block: Shared<[f32; 4]>, end: u32, warpgroup: u32) {
+        let thread = thread::thread_idx_x() % wgmma::THREADS;
+        let (quad, chunk) = (thread % 16, thread / 16);
+        let mut square = [[0.0; 4]; 4];
+        for i in 0..4 {
+            let pixel = chunk / 2 * 8 + chunk % 2 + 2 * i as u32;
+            if pixel < end {
+                square[i] = block.add(16 * pixel + quad).load();
+            }
+        }
+        thread::sync_group(1 + warpgroup, wgmma::THREADS);
+        for pile in 0..4 {
+            let place = (16 * pile as u32 + quad) * 8 + (chunk ^ (quad % 8));
+            block.add(place).store(square.map(|pixel| pixel[pile]));
+        }
+    }
+}
+
+impl Sums for Transposing {
+    const FORMAT: Format = Format::Tf32;
+
+    #[inline(always)]
+    fn new() -> Self {
+        Self(Accumulator::default())
+    }
+
+    #[inline(always)]
+    fn add(&mut self, args: &HaloGradientArgs, stage: Shared<u8>, pixels: u32, first: u32, warp: u32) {
+        let block = |number: u32| stage.add(args.bands.plane_bytes + number * Self::BLOCK_BYTES);
+        let (blocks, mut number) = (pixels.div_ceil(Self::BLOCK), warp / 4);
+        while number < blocks {
+            Self::transpose(block(number).cast(), pixels - number * Self::BLOCK, warp / 4);
+            number += WARPGROUPS;
+        }
+        tma::fence_shared();
+        thread::sync_threads();
+
+        let (start, lane) = (args.start_of(first + warp / 2 % 2), warp::lane());
+        let own = [0, 1].map(|odd| {
+            let row = start.unwrap_or(0) / PIXEL_BYTES + lane % 4 * 2 + odd;
+            stage.add(row * PIXEL_BYTES + ((warp % 2 * 64 + lane / 4 * 8) ^ (row % 8 * 16)))
+        });
+        for number in 0..blocks {
+            let mut fragments = [[ones(Format::Tf32); 4]; 4];
+            if start.is_some() {
+                for slice in 0..4 {
+                    let offset = (number * Self::BLOCK + 8 * slice as u32) * PIXEL_BYTES;
+                    let [even, odd]: [[u32; 2]; 2] = own.map(|own| own.add(offset).cast().load());
+                    fragments[slice] = [even[0], even[1], odd[0], odd[1]];
+                }
+            }
+            wgmma::fence();
+            for slice in 0..4 {
+                let b = Descriptor::k_major(block(number)).byte_add(32 * slice as u32);
+                self.0.multiply_tf32_fragment(fragments[slice], b, true);
+            }
+            wgmma::commit();
+            wgmma::wait::<0>();
+        }
+    }
+
+    #[inline(always)]
+    fn for_each_pair(&mut self, warp: u32, store: impl Fn([u32; 3], [f32; 2])) {
+        let (sums, lane) = (self.0.sums(), warp::lane());
+        for pair in 0..16 {
+            let (col, first) = (pair / 2 * 8 + lane % 4 * 2 + pair % 2, (pair / 2 * 4 + pair % 2) as usize);
+            let place = [col % 16 * 4 + col / 16, warp / 2 % 2, warp % 2 * 16 + lane / 4 * 2];
+            store(place, [sums[first], sums[first + 2]]);
+        }
+    }
+}
