@@ -64,7 +64,7 @@ on_every_device! {
     errors::mismatched_operands,
     random::empty_axes,
     random::any_geometry_and_layout,
-    random::whole_and_partial_tiles,
+    random::every_kernel,
     random::a_small_workspace,
     random::a_named_kernel,
     random::other_cards_limits,

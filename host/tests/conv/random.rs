@@ -4,6 +4,7 @@ use std::array::from_fn;
 
 use ferrotile::ops::{ConvPath, Convolution, Precision};
 use ferrotile::{Card, DType, Device, DeviceKind};
+use ferrotile_kernels::conv;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -92,17 +93,37 @@ pub fn empty_axes(device: &Device) {
     }
 }
 
-/// Shapes that reach each tile size, with more than one tile along each axis and a ragged last.
-pub fn whole_and_partial_tiles(device: &Device) {
+/// Shapes that reach every compiled kernel, with several tiles along each axis and a ragged last.
+pub fn every_kernel(device: &Device) {
     let stream = device.stream().unwrap();
-    let batch = size(device, 1, 24);
+    stream.start_profile().unwrap();
+    let batch = size(device, 1, 20);
     for precision in [Precision::F32, Precision::Tf32, Precision::Bf16, Precision::F16] {
-        for (channels, side, outputs, kernel) in
-            [(1, 13, 40, [3, 3]), (3, 12, 8, [3, 3]), (32, 12, 64, [3, 3]), (72, 12, 248, [1, 1])]
-        {
-            let case = Case::new([batch, channels, side, side + 1], outputs, kernel, precision);
-            Case { padding: kernel.map(|taps| taps / 2), ..case }.check(&stream);
+        for (x, outputs, kernel, stride) in [
+            ([batch, 1, 13, 14], 40, [3, 3], 1),
+            ([batch, 3, 12, 13], 8, [3, 3], 1),
+            ([batch + 2, 32, 15, 18], 64, [3, 3], 1),
+            ([batch, 72, 5, 90], 40, [3, 1], 1),
+            ([batch, 24, 9, 12], 72, [3, 5], 1),
+            ([batch, 24, 23, 29], 56, [3, 2], 2),
+            ([batch, 72, 23, 29], 248, [1, 1], 2),
+        ] {
+            let (case, padding) = (Case::new(x, outputs, kernel, precision), kernel.map(|n| n / 2));
+            Case { padding, stride: [stride; 2], ..case }.check(&stream);
         }
+    }
+
+    // Which kernel wins depends on the card, and the simulator's is always the same.
+    let records = format!("{:?}", stream.take_profile().unwrap());
+    if device.kind() == DeviceKind::Sim && device.info().emulates.is_none() {
+        let correlations = conv::CORRELATIONS.iter().map(|entry| entry.kernel.info.name);
+        let missed: Vec<_> = correlations
+            .chain(conv::GRADIENTS.iter().map(|entry| entry.kernel.info.name))
+            .chain(conv::halo::CORRELATIONS.iter().map(|entry| entry.kernel.info.name))
+            .chain(conv::halo::GRADIENTS.iter().map(|entry| entry.kernel.info.name))
+            .filter(|name| !records.contains(name))
+            .collect();
+        assert!(missed.is_empty(), "no case reached {missed:?}");
     }
 }
 

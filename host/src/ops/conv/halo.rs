@@ -55,10 +55,16 @@ impl Cut {
         width: usize,
         rows: impl Fn(usize, usize) -> usize,
     ) -> impl Iterator<Item = Self> {
-        let halo = [0, 1].map(|i| (windows.taps[i] - 1) * windows.dilation[i].unsigned_abs() as usize);
+        let halo =
+            [0, 1].map(|i| (windows.taps[i] - 1) * windows.dilation[i].unsigned_abs() as usize);
         let fits = windows.stride == [1; 2] && width + halo[1] <= MOST_BOX;
-        let tallest = if fits { windows.positions[0].min(MOST_BOX.saturating_sub(halo[0])) } else { 0 };
-        (1..=tallest).map(move |height| Self { size: [height, width], halo, rows: rows(height, width + halo[1]) })
+        let tallest =
+            if fits { windows.positions[0].min(MOST_BOX.saturating_sub(halo[0])) } else { 0 };
+        (1..=tallest).map(move |height| Self {
+            size: [height, width],
+            halo,
+            rows: rows(height, width + halo[1]),
+        })
     }
 
     fn box_size(&self) -> [usize; 2] {
@@ -148,7 +154,13 @@ impl<A> Plan<A> {
     }
 
     /// Describes `images` to TMA, with a box of `channels` by `[height, width]`.
-    fn map(&self, work: &Work<'_>, images: &Images, channels: u32, size: [usize; 2]) -> Result<TensorMap> {
+    fn map(
+        &self,
+        work: &Work<'_>,
+        images: &Images,
+        channels: u32,
+        size: [usize; 2],
+    ) -> Result<TensorMap> {
         let bytes = images.floats.float.bytes();
         let dims = [3, 2, 1, 0].map(|axis| images.shape[axis] as u64);
         let strides = [2, 1, 0].map(|axis| (images.strides()[axis] * u64::from(bytes)).max(16));
@@ -165,7 +177,11 @@ impl<A> Plan<A> {
 
 impl Plan<HaloCorrelationArgs> {
     /// The best plan for `problem`, if there is any.
-    pub fn correlation(problem: &Correlation, settings: &Settings<'_>, card: &DeviceInfo) -> Option<Self> {
+    pub fn correlation(
+        problem: &Correlation,
+        settings: &Settings<'_>,
+        card: &DeviceInfo,
+    ) -> Option<Self> {
         let (windows, outputs) = (&problem.windows, problem.output.channels());
         let width = windows.positions[1].div_ceil(windows.positions[1].div_ceil(MOST_WIDTH));
         let plan = |entry: &'static Implicit<_>| {
@@ -173,7 +189,9 @@ impl Plan<HaloCorrelationArgs> {
             let planes = windows.images.channels().div_ceil(plane_channels);
             let steps = windows.taps[0] * windows.taps[1] * planes;
             let room = (STAGING_BYTES as usize).checked_sub(steps * cols * PIXEL)?;
-            let rows = |height: usize, pitch| ((height - 1) * pitch + width).next_multiple_of(PART as usize);
+            let rows = |height: usize, pitch: usize| {
+                ((height - 1) * pitch + width).next_multiple_of(PART as usize)
+            };
             let demand = |cut: &Cut| Demand {
                 stage_bytes: planes * cut.plane_bytes(),
                 loaded_bytes: planes * cut.box_bytes(),
@@ -200,9 +218,11 @@ impl Plan<HaloCorrelationArgs> {
         let (Correlation { windows, filters, .. }, channels) = (problem, self.entry.tile[2]);
         let (dims, strides, sides) = filter_box(filters.shape[0] as u64);
         let dims = [filters.whole().cols() as u64, dims[0], dims[1], dims[2]];
-        let strides = strides.map(|n| n * filters.strides()[0] * u64::from(filters.floats.float.bytes()));
+        let strides =
+            strides.map(|n| n * filters.strides()[0] * u64::from(filters.floats.float.bytes()));
         let box_dims = [channels, sides[0], sides[1], sides[2]];
-        let spec = TensorMapSpec::new(self.element(), filters.address(), &dims, &strides, &box_dims);
+        let spec =
+            TensorMapSpec::new(self.element(), filters.address(), &dims, &strides, &box_dims);
         let args = HaloCorrelationArgs {
             images: self.map(work, &windows.images, channels, self.cut.box_size())?,
             filters: work.tensor_map(&spec.swizzle(PIXEL_BYTES).l2_promotion(128))?,
@@ -217,9 +237,14 @@ impl Plan<HaloCorrelationArgs> {
 
 impl Plan<HaloGradientArgs> {
     /// The best plan for `problem`, if there is any. It serves for fewer images too.
-    pub fn gradient(problem: &WeightGradient, settings: &Settings<'_>, card: &DeviceInfo) -> Option<Self> {
+    pub fn gradient(
+        problem: &WeightGradient,
+        settings: &Settings<'_>,
+        card: &DeviceInfo,
+    ) -> Option<Self> {
         let (entry, windows) = (settings.runnable(GRADIENTS, card).next()?, &problem.windows);
-        let (step, gradient_bytes) = (entry.tile[2] as usize, (OUTPUTS * settings.storage.bytes()) as usize);
+        let (step, gradient_bytes) =
+            (entry.tile[2] as usize, (OUTPUTS * settings.storage.bytes()) as usize);
         let rows = |height: usize, pitch: usize| (height * pitch).next_multiple_of(step);
         let demand = |cut: &Cut| Demand {
             stage_bytes: cut.plane_bytes() + cut.rows * gradient_bytes,
@@ -255,7 +280,12 @@ impl Plan<HaloGradientArgs> {
         let (windows, box_size) = (&problem.windows, self.cut.box_size());
         let args = HaloGradientArgs {
             images: self.map(work, &windows.images, self.entry.tile[1], box_size)?,
-            gradient: self.map(work, &problem.gradient, OUTPUTS, [self.cut.size[0], box_size[1]])?,
+            gradient: self.map(
+                work,
+                &problem.gradient,
+                OUTPUTS,
+                [self.cut.size[0], box_size[1]],
+            )?,
             bands: self.bands(windows),
             tiles: unravel(Self::tiles(self.entry, problem)),
             taps_across: Divisor::new(windows.taps[1] as u32),

@@ -23,7 +23,8 @@ struct Plan<A: 'static> {
 impl<A> Plan<A> {
     /// With `split`, k is shared out so that the blocks just fill the card.
     fn new(entry: &'static Implicit<A>, size: [usize; 3], split: bool, card: &DeviceInfo) -> Self {
-        let [down, across, steps] = [0, 1, 2].map(|i| size[i].div_ceil(entry.tile[i] as usize).max(1));
+        let [down, across, steps] =
+            [0, 1, 2].map(|i| size[i].div_ceil(entry.tile[i] as usize).max(1));
         let (info, sm_count) = (&entry.kernel.info, card.sm_count as usize);
         let resident = info.min_blocks.min(card.shared_bytes_per_sm / info.shared_bytes) as usize;
         let most_splits = if split { (sm_count * resident / (down * across)).max(1) } else { 1 };
@@ -57,11 +58,14 @@ pub(super) unsafe fn correlate(
     };
     let (images, reader) = (largest.windows.images, Reader::of(&largest.windows, settings));
     let readable = largest.windows.cols() == 0 || reader.reads(&images);
-    let at_a_time = if readable { usize::MAX } else { settings.workspace / reader.copy_bytes(&images) };
+    let at_a_time =
+        if readable { usize::MAX } else { settings.workspace / reader.copy_bytes(&images) };
     let has_kernel = reader.thin || settings.runnable(CORRELATIONS, work.info()).next().is_some();
     if at_a_time == 0 || !has_kernel {
         // SAFETY: the caller's.
-        return problems.iter().try_for_each(|one| unsafe { explicit::correlate(work, settings, one) });
+        return problems
+            .iter()
+            .try_for_each(|one| unsafe { explicit::correlate(work, settings, one) });
     }
 
     let mark = work.scratch_mark();
@@ -70,7 +74,8 @@ pub(super) unsafe fn correlate(
         let source = unsafe { reader.ready(work, images.group(&group), readable)? };
         for problem in problems {
             let (output, gate) = (problem.output.group(&group), problem.gate.group(&group));
-            let part = Correlation { windows: problem.windows.on(source), output, gate, ..*problem };
+            let part =
+                Correlation { windows: problem.windows.on(source), output, gate, ..*problem };
             // SAFETY: the caller's, and the images are ready.
             unsafe { launch_correlation(work, settings, reader, part)? };
         }
@@ -88,7 +93,8 @@ unsafe fn launch_correlation(
 ) -> Result<()> {
     let (windows, card) = (problem.windows, work.info());
     let size = [windows.rows(), problem.output.channels(), windows.cols()];
-    let plans = settings.runnable(CORRELATIONS, card).map(|entry| Plan::new(entry, size, false, card));
+    let plans =
+        settings.runnable(CORRELATIONS, card).map(|entry| Plan::new(entry, size, false, card));
     let plan = plans.min_by_key(|plan| plan.clocks).filter(|_| !reader.thin);
     let quicker = plan.as_ref().and_then(|plan| {
         halo::Plan::correlation(&problem, settings, card).filter(|halo| halo.clocks < plan.clocks)
@@ -128,7 +134,8 @@ pub(super) unsafe fn weight_gradient(
     let copies = usize::from(!reads_images) * reader.copy_bytes(&images)
         + usize::from(!reads_gradient) * reader.copy_bytes(&gradient);
     let at_a_time = settings.workspace.checked_div(copies).unwrap_or(usize::MAX);
-    let entry = if reader.thin { Some(&THIN_GRADIENT) } else { settings.runnable(GRADIENTS, card).next() };
+    let entry =
+        if reader.thin { Some(&THIN_GRADIENT) } else { settings.runnable(GRADIENTS, card).next() };
     let Some(entry) = entry.filter(|_| at_a_time > 0) else {
         // SAFETY: the caller's.
         return unsafe { explicit::weight_gradient(work, settings, problem) };
@@ -137,7 +144,10 @@ pub(super) unsafe fn weight_gradient(
     // Every group of images adds to the same parts, so the plan of the first serves for all.
     let (batch, channels) = (gradient.shape[0], reader.channels(&images));
     let (outputs, taps) = (gradient.channels(), windows.taps[0] * windows.taps[1] * channels);
-    let first = WeightGradient { windows: windows.on(images.group(&(0..batch.min(at_a_time)))), ..*problem };
+    let first = WeightGradient {
+        windows: windows.on(images.group(&(0..batch.min(at_a_time)))),
+        ..*problem
+    };
     let plan = Plan::new(entry, [outputs, taps, first.windows.rows()], true, card);
     let quicker = (!reader.thin).then(|| halo::Plan::gradient(&first, settings, card)).flatten();
     let quicker = quicker.filter(|halo| halo.clocks < plan.clocks);

@@ -66,7 +66,12 @@ impl Reader {
     /// # Safety
     ///
     /// They must be declared to `work`.
-    pub unsafe fn ready(self, work: &mut Work<'_>, images: Images, readable: bool) -> Result<Images> {
+    pub unsafe fn ready(
+        self,
+        work: &mut Work<'_>,
+        images: Images,
+        readable: bool,
+    ) -> Result<Images> {
         if readable {
             return Ok(images);
         }

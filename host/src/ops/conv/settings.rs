@@ -63,7 +63,11 @@ impl Settings<'_> {
     /// # Safety
     ///
     /// The problem's tensors must be declared to `work`, with shapes that agree.
-    pub unsafe fn weight_gradient(&self, work: &mut Work<'_>, problem: &WeightGradient) -> Result<()> {
+    pub unsafe fn weight_gradient(
+        &self,
+        work: &mut Work<'_>,
+        problem: &WeightGradient,
+    ) -> Result<()> {
         let run = match self.path {
             _ if problem.gradient.channels() == 0 => return Ok(()),
             _ if work.is_cpu() => cpu::weight_gradient,
@@ -74,4 +78,3 @@ impl Settings<'_> {
         unsafe { run(work, self, problem) }
     }
 }
-

@@ -59,7 +59,13 @@ pub fn correlate<T: Operand, const R: usize, const RUNS: usize>(args: &HaloCorre
     let stages = Shared::base().add(bands.taps[0] * bands.taps[1] * args.planes * step_bytes);
 
     if thread < TURN + CONSUMERS {
-        let arrivals = if thread < EMPTY { 1 } else if thread < TURN { CONSUMER_WARPS } else { 4 };
+        let arrivals = if thread < EMPTY {
+            1
+        } else if thread < TURN {
+            CONSUMER_WARPS
+        } else {
+            4
+        };
         barrier(thread).init(arrivals);
     }
     if thread == CONSUMER_WARPS * warp::SIZE {
@@ -67,7 +73,12 @@ pub fn correlate<T: Operand, const R: usize, const RUNS: usize>(args: &HaloCorre
         Tensor::new(args, &args.filters).prefetch();
     }
     for plane in 0..bands.stages * args.planes {
-        fill(stages.add(plane * bands.plane_bytes), [bands.box_bytes, bands.plane_bytes], 0, THREADS);
+        fill(
+            stages.add(plane * bands.plane_bytes),
+            [bands.box_bytes, bands.plane_bytes],
+            0,
+            THREADS,
+        );
     }
     tma::fence_shared();
     thread::sync_threads();
@@ -152,7 +163,8 @@ fn consume<T: Operand, const R: usize, const RUNS: usize>(
                 let number = part * PART + warp % 4 * 16 + 8 * half as u32 + lane / 4;
                 let (y, x) = bands.pitch.divide(number);
                 if y < rows && x < cols {
-                    let pixel = (image * bands.positions[0] + top + y) * bands.positions[1] + left + x;
+                    let pixel =
+                        (image * bands.positions[0] + top + y) * bands.positions[1] + left + x;
                     let mut runs = [[0.0; 4]; RUNS];
                     for i in 0..4 * RUNS {
                         runs[i / 4][i % 4] = sums[i / 2 * 4 + 2 * half + i % 2];

@@ -85,7 +85,14 @@ pub trait Sums {
     fn new() -> Self;
 
     /// Adds a band of `pixels` rows in the slots from `first` on. The whole block calls this.
-    fn add(&mut self, args: &HaloGradientArgs, stage: Shared<u8>, pixels: u32, first: u32, warp: u32);
+    fn add(
+        &mut self,
+        args: &HaloGradientArgs,
+        stage: Shared<u8>,
+        pixels: u32,
+        first: u32,
+        warp: u32,
+    );
 
     /// Calls `store` with the output, slot and channel, within the warpgroup's, of each pair.
     fn for_each_pair(&mut self, warp: u32, store: impl Fn([u32; 3], [f32; 2]));
@@ -108,7 +115,11 @@ pub fn weight_gradient<S: Sums>(args: &HaloGradientArgs) {
             let [image, y, _] = bands.start(band);
             let (to, full) = (buffer(stage), barrier(stage));
             full.arrive_expecting(bands.box_bytes + gradient_bytes);
-            gradient.load(to.add(bands.plane_bytes), [output, 0, y, image].map(|at| at as i32), full);
+            gradient.load(
+                to.add(bands.plane_bytes),
+                [output, 0, y, image].map(|at| at as i32),
+                full,
+            );
             images.load(to, bands.box_corner(band, channel), full);
         }
     };
@@ -146,7 +157,9 @@ pub fn weight_gradient<S: Sums>(args: &HaloGradientArgs) {
     sums.for_each_pair(
         warp,
         #[inline(always)]
-        |[row, slot, col], pair| args.store(split, [output + row, first_slot + slot, channel + col], pair),
+        |[row, slot, col], pair| {
+            args.store(split, [output + row, first_slot + slot, channel + col], pair)
+        },
     );
 }
 
@@ -182,7 +195,8 @@ impl<T: Operand> Sums for InPlace<T> {
     fn for_each_pair(&mut self, warp: u32, store: impl Fn([u32; 3], [f32; 2])) {
         let (sums, lane) = (self.0.sums(), warp::lane());
         for pair in 0..32 {
-            let (row, col) = (warp % 4 * 16 + pair % 2 * 8 + lane / 4, pair / 2 % 8 * 8 + lane % 4 * 2);
+            let (row, col) =
+                (warp % 4 * 16 + pair % 2 * 8 + lane / 4, pair / 2 % 8 * 8 + lane % 4 * 2);
             store([row, pair / 16, col], [sums[2 * pair as usize], sums[2 * pair as usize + 1]]);
         }
     }
@@ -229,7 +243,14 @@ impl Sums for Transposing {
     }
 
     #[inline(always)]
-    fn add(&mut self, args: &HaloGradientArgs, stage: Shared<u8>, pixels: u32, first: u32, warp: u32) {
+    fn add(
+        &mut self,
+        args: &HaloGradientArgs,
+        stage: Shared<u8>,
+        pixels: u32,
+        first: u32,
+        warp: u32,
+    ) {
         let block = |number: u32| stage.add(args.bands.plane_bytes + number * Self::BLOCK_BYTES);
         let (blocks, mut number) = (pixels.div_ceil(Self::BLOCK), warp / 4);
         while number < blocks {
@@ -267,7 +288,8 @@ impl Sums for Transposing {
     fn for_each_pair(&mut self, warp: u32, store: impl Fn([u32; 3], [f32; 2])) {
         let (sums, lane) = (self.0.sums(), warp::lane());
         for pair in 0..16 {
-            let (col, first) = (pair / 2 * 8 + lane % 4 * 2 + pair % 2, (pair / 2 * 4 + pair % 2) as usize);
+            let (col, first) =
+                (pair / 2 * 8 + lane % 4 * 2 + pair % 2, (pair / 2 * 4 + pair % 2) as usize);
             let place = [col % 16 * 4 + col / 16, warp / 2 % 2, warp % 2 * 16 + lane / 4 * 2];
             store(place, [sums[first], sums[first + 2]]);
         }

@@ -47,7 +47,11 @@ macro_rules! correlation {
         halo!(
             concat!("conv_halo_", stringify!($format), "_", $n),
             correlate::correlate::<$format, { $n / 2 }, { $n / 16 }>,
-            HaloCorrelationArgs, $format, [PART, $n, $k], correlate::THREADS, $clocks
+            HaloCorrelationArgs,
+            $format,
+            [PART, $n, $k],
+            correlate::THREADS,
+            $clocks
         )
     };
 }
@@ -57,7 +61,11 @@ macro_rules! gradient {
         halo!(
             concat!("conv_halo_dw_", stringify!($format)),
             gradient::weight_gradient::<$sums>,
-            HaloGradientArgs, $format, [OUTPUTS, $channels, $k], gradient::THREADS, $clocks
+            HaloGradientArgs,
+            $format,
+            [OUTPUTS, $channels, $k],
+            gradient::THREADS,
+            $clocks
         )
     };
 }
