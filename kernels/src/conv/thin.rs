@@ -3,7 +3,7 @@
 //! Such a layer has little arithmetic and too few channels for 16-byte copies. These kernels read
 //! single elements of any type and layout, round them to the precision, and multiply in f32.
 
-use ferrotile_device::math::fma;
+use ferrotile_device::math::{fma, opaque};
 use ferrotile_device::{Shared, kernel, thread, warp};
 
 use super::partials::add;
@@ -107,23 +107,22 @@ fn weight_gradient(args: &GradientArgs) {
     let (warp, lane) = (thread::thread_idx_x() / warp::SIZE, thread::thread_idx_x() % warp::SIZE);
     let (patches, channel) = (Shared::<f32>::base(), tile.row + lane);
     let (gradient, taps) = (&args.gradient, args.patches.taps.len - tile.col);
-    let [_, _, pixel_stride, channel_stride] = gradient.place.strides.map(|stride| stride as u32);
+    let [_, _, pixel_stride, channel_stride] = gradient.place.strides;
+    let channel_index = (channel_stride as u32).wrapping_mul(channel);
 
     let own_start = warp * OWN as u32;
-    let mut index = pixel_stride
-        .wrapping_mul(tile.k_start + own_start)
-        .wrapping_add(channel_stride.wrapping_mul(channel));
     let own_end = if channel < args.shape.m { tile.k_end.saturating_sub(own_start) } else { 0 };
 
     let (mut sums, mut first) = ([[0.0; 4]; RUNS as usize], tile.k_start);
     while first < tile.k_end {
         let own_patches = Elements::<8>::load(&args.patches, [first, tile.col], 1, TAPS);
         let (mut indices, mut exist) = ([0; OWN], [false; OWN]);
+        let step = opaque(pixel_stride) as u32;
+        let mut index = step.wrapping_mul(first + own_start).wrapping_add(channel_index);
         for i in 0..OWN {
             (indices[i], exist[i]) = (index.into(), (i as u32) < own_end.saturating_sub(first));
-            index = index.wrapping_add(pixel_stride);
+            index = index.wrapping_add(step);
         }
-        index = index.wrapping_add(pixel_stride.wrapping_mul(PIXELS - OWN as u32));
         let own = gradient.float.load_runs(gradient.place.base, indices, exist);
         own_patches.store(patches, args.rounding);
         let own = args.rounding.apply(own.map(|[value]| value));
