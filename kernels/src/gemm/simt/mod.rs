@@ -1,8 +1,18 @@
 //! Matmul by f32 multiply-adds on the ordinary cores.
+//!
+//! | Main loop | For |
+//! | --- | --- |
+//! | [`Portable`] | any card and any strides; the ladder's upper rungs are made of its parts |
+//! | `streamed` | Hopper, where TMA does the loading |
+//! | `tiny` | products so small that only latency matters, in every precision |
 
 mod operand;
 mod portable;
+#[cfg(feature = "simt")]
+mod ring;
 mod stage;
+#[cfg(feature = "simt")]
+mod streamed;
 mod sums;
 #[cfg(feature = "simt")]
 mod table;

@@ -5,6 +5,7 @@
 
 use ferrotile_device::Shared;
 
+use super::sums::fragment;
 use super::{Fragments, Operand, Runs, Share, Sums};
 
 /// Follows each row. It moves the row four steps on by 16 banks, which lets a warp transpose
@@ -52,10 +53,7 @@ impl<const M: u32, const N: u32, const K: u32> Stage<M, N, K> {
         let [row, col] = Sums::<M, N>::corner();
         let a = self.0.add(row).add(step * (M + PADDING));
         let b = self.b().add(col).add(step * (N + PADDING));
-        Fragments {
-            a: [a.cast().load(), a.add(Sums::<M, N>::ROW_GAP).cast().load()],
-            b: [b.cast().load(), b.add(Sums::<M, N>::COL_GAP).cast().load()],
-        }
+        Fragments { a: fragment(a, Sums::<M, N>::ROW_GAP), b: fragment(b, Sums::<M, N>::COL_GAP) }
     }
 
     #[inline(always)]

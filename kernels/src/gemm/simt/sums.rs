@@ -13,7 +13,7 @@
 //! ```
 
 use ferrotile_device::math::fma;
-use ferrotile_device::{thread, warp};
+use ferrotile_device::{Shared, thread, warp};
 
 use crate::gemm::{Epilogue, Tile};
 
@@ -21,9 +21,9 @@ use crate::gemm::{Epilogue, Tile};
 #[derive(Clone, Copy)]
 pub struct Fragments {
     /// Two runs of four rows.
-    pub a: [[f32; 4]; 2],
+    pub a: [f32; 8],
     /// Two runs of four columns.
-    pub b: [[f32; 4]; 2],
+    pub b: [f32; 8],
 }
 
 /// Four rows by four columns.
@@ -31,7 +31,7 @@ type Quad = [[f32; 4]; 4];
 
 /// This thread's part of an `M` by `N` tile.
 #[derive(Default)]
-pub struct Sums<const M: u32, const N: u32>([Quad; 4]);
+pub struct Sums<const M: u32, const N: u32>([[f32; 8]; 8]);
 
 /// This lane's row and column among the 4 by 8 threads of its warp. In each four lanes, two
 /// share a row and two a column, which lets shared memory serve a vector load in half the time.
@@ -39,6 +39,35 @@ pub struct Sums<const M: u32, const N: u32>([Quad; 4]);
 pub(super) fn lane_position() -> [u32; 2] {
     let lane = thread::thread_idx_x() % warp::SIZE;
     [lane / 16 * 2 + lane / 2 % 2, lane / 4 % 4 * 2 + lane % 2]
+}
+
+/// Reads `COUNT` values of one step: a run of four at `first`, and another every `gap` places.
+#[inline(always)]
+pub(super) fn fragment<const COUNT: usize>(first: Shared<f32>, gap: u32) -> [f32; COUNT] {
+    let mut values = [0.0; COUNT];
+    for i in 0..COUNT / 4 {
+        let run: [f32; 4] = first.add(i as u32 * gap).cast().load();
+        for j in 0..4 {
+            values[4 * i + j] = run[j];
+        }
+    }
+    values
+}
+
+/// Adds the outer product of `a` and `b`. It goes back and forth, so that each multiply-add shares
+/// an operand with the one before: the registers can supply only two new ones a cycle.
+#[inline(always)]
+pub(super) fn add_product<const ROWS: usize, const COLS: usize>(
+    sums: &mut [[f32; COLS]; ROWS],
+    a: [f32; ROWS],
+    b: [f32; COLS],
+) {
+    for i in 0..ROWS {
+        for turn in 0..COLS {
+            let j = if i % 2 == 0 { turn } else { COLS - 1 - turn };
+            sums[i][j] = fma(a[i], b[j], sums[i][j]);
+        }
+    }
 }
 
 impl<const M: u32, const N: u32> Sums<M, N> {
@@ -62,15 +91,8 @@ impl<const M: u32, const N: u32> Sums<M, N> {
 
     /// Adds the outer product of the fragments: 64 multiply-adds on 16 values.
     #[inline(always)]
-    pub fn add_product(&mut self, Fragments { a, b }: &Fragments) {
-        for row in 0..8 {
-            for turn in 0..8 {
-                // Back and forth, so that each multiply-add shares an operand with the last.
-                let col = if row % 2 == 0 { turn } else { 7 - turn };
-                let sum = &mut self.0[row / 4 * 2 + col / 4][row % 4][col % 4];
-                *sum = fma(a[row / 4][row % 4], b[col / 4][col % 4], *sum);
-            }
-        }
+    pub fn add_product(&mut self, fragments: &Fragments) {
+        add_product(&mut self.0, fragments.a, fragments.b);
     }
 
     /// Finishes and writes the sums.
@@ -80,7 +102,12 @@ impl<const M: u32, const N: u32> Sums<M, N> {
         let (top, left) = (tile.row + row, tile.col + col);
         let halves_inside = epilogue.rows.saturating_sub(top).div_ceil(Self::ROW_GAP).min(2);
         // Registers cannot be indexed at run time, so the quads queue up for one copy of the code.
-        let mut queue = self.0;
+        let mut queue = [Quad::default(); 4];
+        for i in 0..8 {
+            for j in 0..8 {
+                queue[i / 4 * 2 + j / 4][i % 4][j % 4] = self.0[i][j];
+            }
+        }
         for quad in 0..2 * halves_inside {
             let (row, col) = (top + quad / 2 * Self::ROW_GAP, left + quad % 2 * Self::COL_GAP);
             store_quad(epilogue, [tile.output, row, col], queue[0]);

@@ -1,10 +1,12 @@
 //! The tile sizes that are compiled, and how fast each is.
 
-use ferrotile_device::kernel;
+use ferrotile_device::{Arch, kernel};
 
 use super::Portable;
+use super::ring::{K, boxes};
+use super::streamed::Streamed;
 use super::tiny::{self, Tiny};
-use crate::gemm::{Arithmetic, Entry, GemmArgs, GemmKernel, Operands, Speed};
+use crate::gemm::{Arithmetic, Entry, GemmArgs, GemmKernel, Major, Operands, Speed, TmaArgs};
 
 const fn speed(sm_rate: f32, step_ns: f32, fixed_ns: f32) -> Option<Speed> {
     Some(Speed { sm_rate, step_ns, fixed_ns })
@@ -23,6 +25,32 @@ macro_rules! portable {
                 concat!("simt_", $m, "x", $n, "x", $k), Loop::gemm, GemmArgs,
                 threads: Loop::THREADS, min_blocks: $blocks, shared_bytes: Loop::SHARED_BYTES,
             )),
+        }
+    }};
+}
+
+macro_rules! streamed {
+    (
+        $m:literal x $n:literal x $k:literal, sums: $rows:literal x $cols:literal,
+        stages: $stages:literal, unroll: $unroll:literal, blocks: $blocks:literal, $speed:expr
+    ) => {{
+        type Loop = Streamed<$m, $n, $rows, $cols, { $k / K }, $stages, $unroll>;
+        GemmKernel {
+            name: concat!("streamed-", $m, "x", $n, "x", $k),
+            tile: Loop::TILE,
+            arithmetic: Arithmetic::F32,
+            operands: Operands::Aligned { a: Major::Either, b: Major::Either },
+            speed: $speed,
+            entry: Entry::Tma {
+                kernel: kernel!(
+                    concat!("streamed_", $m, "x", $n, "x", $k),
+                    Loop::gemm::<{ Loop::PITCH }, { Loop::WRITERS }>, TmaArgs,
+                    arch: Arch::Sm90a, threads: Loop::THREADS, min_blocks: $blocks,
+                    shared_bytes: Loop::SHARED_BYTES, defers_wait: true,
+                ),
+                a: boxes($m),
+                b: boxes($n),
+            },
         }
     }};
 }
@@ -52,8 +80,13 @@ const SHORT_K: Option<Speed> = speed(40.0, 250.0, 100.0);
 
 /// The kernels of this family.
 pub static KERNELS: &[GemmKernel] = &[
-    portable!(128 x 128 x 8, blocks: 2, speed(340.0, 900.0, 3000.0)),
-    portable!(64 x 64 x 8, blocks: 6, speed(290.0, 550.0, 2500.0)),
+    portable!(128 x 128 x 8, blocks: 2, speed(378.0, 430.0, 3000.0)),
+    portable!(64 x 64 x 8, blocks: 6, speed(325.0, 500.0, 2000.0)),
+    streamed!(128 x 128 x 32, sums: 8 x 16, stages: 3, unroll: 8, blocks: 2, speed(412.0, 2800.0, 3000.0)),
+    streamed!(64 x 128 x 128, sums: 8 x 16, stages: 2, unroll: 4, blocks: 1, speed(395.0, 5300.0, 2800.0)),
+    streamed!(64 x 64 x 32, sums: 8 x 4, stages: 2, unroll: 8, blocks: 5, speed(345.0, 900.0, 1300.0)),
+    streamed!(32 x 32 x 64, sums: 4 x 4, stages: 2, unroll: 8, blocks: 6, speed(260.0, 620.0, 900.0)),
+    streamed!(16 x 32 x 256, sums: 4 x 4, stages: 2, unroll: 8, blocks: 2, speed(215.0, 1250.0, 900.0)),
     tiny!(F32, 4 x 2 x 1024, loaders: 256, LONG_K),
     tiny!(Tf32, 4 x 2 x 1024, loaders: 256, LONG_K),
     tiny!(Bf16, 4 x 2 x 1024, loaders: 256, LONG_K),

@@ -1,0 +1,171 @@
+//! The f32 main loop for Hopper, where TMA streams the operands into shared memory.
+//!
+//! A scheduler issues one instruction a cycle, and any that is not a multiply-add is lost work.
+//! With no global loads, address arithmetic or edge tests left to the threads, the loop is
+//! multiply-adds and the vector reads that feed them: 6 for every 128 with 8 by 16 sums a thread.
+//!
+//! When C has too few tiles to fill the card, a block has several *teams*. They take turns along
+//! k, each with a ring of stages of its own, and their sums are added in order at the end.
+
+use ferrotile_device::{Shared, grid, thread};
+
+use super::ring::{K, Ring, Team, stage_bytes};
+use super::sums::{add_product, fragment, lane_position};
+use crate::gemm::{Tile, TmaArgs};
+
+/// An `M` by `N` tile, of which a thread has `ROWS` by `COLS` sums. Each of the `TEAMS` has
+/// `STAGES` stages, and the innermost loop's body is `UNROLL` steps long.
+pub struct Streamed<
+    const M: u32,
+    const N: u32,
+    const ROWS: usize,
+    const COLS: usize,
+    const TEAMS: u32,
+    const STAGES: u32,
+    const UNROLL: u32,
+>;
+
+impl<
+    const M: u32,
+    const N: u32,
+    const ROWS: usize,
+    const COLS: usize,
+    const TEAMS: u32,
+    const STAGES: u32,
+    const UNROLL: u32,
+> Streamed<M, N, ROWS, COLS, TEAMS, STAGES, UNROLL>
+{
+    const TEAM_THREADS: u32 = {
+        assert!(M.is_multiple_of(4 * ROWS as u32) && N.is_multiple_of(8 * COLS as u32));
+        M * N / (ROWS * COLS) as u32
+    };
+    /// Threads take rows and columns in fours, by turns. This is from one four to the next.
+    const ROW_GAP: u32 = 4 * M / ROWS as u32;
+    const COL_GAP: u32 = 4 * N / COLS as u32;
+    /// The rows, columns and steps of k that a block handles at a time.
+    pub const TILE: [u32; 3] = [M, N, TEAMS * K];
+    /// The threads of a block.
+    pub const THREADS: u32 = TEAMS * Self::TEAM_THREADS;
+    /// The threads that write the output.
+    pub const WRITERS: u32 = if Self::THREADS < M * N / 16 { Self::THREADS } else { M * N / 16 };
+    /// From one row of sums to the next, in shared memory.
+    pub const PITCH: u32 = N + 4;
+    /// The sums take the place of the stages, and the barriers follow both.
+    const BARRIERS_AT: u32 = {
+        let (stages, sums) = (STAGES * stage_bytes(M, N), M * Self::PITCH * 4);
+        TEAMS * if stages > sums { stages } else { sums }
+    };
+    /// The shared memory of a block.
+    pub const SHARED_BYTES: u32 = Self::BARRIERS_AT + TEAMS * STAGES * 8;
+
+    /// The whole kernel, which must be declared with `defers_wait`. Its parameters are this type's
+    /// constants of the same names, which Rust cannot yet pass on by itself.
+    #[inline(always)]
+    pub fn gemm<const PITCH: u32, const WRITERS: u32>(args: &TmaArgs) {
+        let tile = Tile::of_block::<M, N>(&args.gemm.shape);
+        let team = Team::of_thread(TEAMS, Self::TEAM_THREADS);
+        let ([row, col], across) = (lane_position(), N / COLS as u32 / 8);
+        let (row, col) = ((team.warp / across * 4 + row) * 4, (team.warp % across * 8 + col) * 4);
+        let sums = Self::multiply(args, &tile, team, [row, col]);
+
+        // Every team has finished with its stages, and the sums can go there.
+        thread::sync_threads();
+        let totals = Shared::<f32>::base(); // [TEAMS, M, PITCH]
+        let own = totals.add((team.number * M + row) * PITCH + col);
+        let spread = |i: usize, gap: u32| i as u32 / 4 * gap + i as u32 % 4;
+        for i in 0..ROWS {
+            for j in 0..COLS {
+                // Adding zero frees ptxas from keeping the sums in the aligned fours of registers
+                // that these stores want, which would cost the main loop many bank conflicts.
+                own.add(spread(i, Self::ROW_GAP) * PITCH + spread(j, Self::COL_GAP)).store(sums[i][j] + 0.0);
+            }
+        }
+        thread::sync_threads();
+        if TEAMS > 1 {
+            Self::add_teams(totals);
+            thread::sync_threads();
+        }
+        let index = thread::thread_idx_x();
+        if index < WRITERS {
+            let corner = [tile.output, tile.row, tile.col];
+            args.gemm.epilogue.store_tile::<M, N, PITCH, WRITERS>(totals, corner, index);
+        }
+    }
+
+    /// Sums the products over the team's turns of k, for the thread whose first sum is at `corner`.
+    #[inline(always)]
+    fn multiply(args: &TmaArgs, tile: &Tile, team: Team, corner: [u32; 2]) -> [[f32; COLS]; ROWS] {
+        let barriers = Shared::base().byte_add(Self::BARRIERS_AT);
+        let ring = Ring::<M, N, STAGES>::new(args, tile, team, barriers);
+        let (mut k, turn) = (tile.k_start + team.number * K, TEAMS * K);
+        if team.elect() {
+            ring.open();
+            grid::wait_for_previous();
+            for stage in 0..STAGES - 1 {
+                if k + stage * turn < tile.k_end {
+                    ring.load(stage, k + stage * turn);
+                }
+            }
+        }
+        grid::wait_for_previous();
+        grid::admit_next();
+        team.sync();
+
+        let mut sums = [[0.0; COLS]; ROWS];
+        let (mut previous, mut stage, mut parity) = (STAGES - 1, 0, 0);
+        while k < tile.k_end {
+            let [a, b] = ring.acquire(stage, parity);
+            let ahead = k + (STAGES - 1) * turn;
+            if ahead < tile.k_end && team.elect() {
+                ring.load(previous, ahead);
+            }
+            Self::add_stage(&mut sums, a.add(corner[0]), b.add(corner[1]), (tile.k_end - k).min(K));
+            ring.release();
+            k += turn;
+            previous = stage;
+            (stage, parity) = if stage + 1 < STAGES { (stage + 1, parity) } else { (0, parity ^ 1) };
+        }
+        sums
+    }
+
+    /// Adds the products of a stage's first `steps`, reading each step during the one before.
+    #[inline(always)]
+    fn add_stage(sums: &mut [[f32; COLS]; ROWS], a: Shared<f32>, b: Shared<f32>, steps: u32) {
+        let read = |first: u32, step: u32| {
+            let (a, b) = (a.add(first * M), b.add(first * N));
+            (fragment(a.add(step * M), Self::ROW_GAP), fragment(b.add(step * N), Self::COL_GAP))
+        };
+        let (mut first, mut now) = (0, read(0, 0));
+        loop {
+            for step in 1..UNROLL + 1 {
+                // The last read wraps round, to stay inside the stage.
+                let coming = if step < UNROLL { read(first, step) } else { read((first + step) % K, 0) };
+                add_product(sums, now.0, now.1);
+                now = coming;
+            }
+            first += UNROLL;
+            if first >= steps {
+                return;
+            }
+        }
+    }
+
+    /// Adds the other teams' sums to the first's.
+    #[inline(always)]
+    fn add_teams(totals: Shared<f32>) {
+        for turn in 0..(M * N / 4).div_ceil(Self::THREADS) {
+            let index = (turn * Self::THREADS + thread::thread_idx_x()) * 4;
+            if index < M * N {
+                let first = totals.add(index / N * Self::PITCH + index % N);
+                let mut total: [f32; 4] = first.cast().load();
+                for team in 1..TEAMS {
+                    let run: [f32; 4] = first.add(team * M * Self::PITCH).cast().load();
+                    for i in 0..4 {
+                        total[i] += run[i];
+                    }
+                }
+                first.cast().store(total);
+            }
+        }
+    }
+}
