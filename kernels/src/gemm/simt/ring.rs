@@ -164,7 +164,8 @@ fn transpose<const LINES: u32>(tile: Shared<f32>, team: Team) {
     let member = thread::thread_idx_x() % team.threads;
     let (line, quad) = (member % LINES, member / LINES);
     // How many lines down and runs along this thread's run number `run` is from its first.
-    let offset = |run: usize| (run as u32 * team.threads % LINES, run as u32 * team.threads / LINES);
+    let offset =
+        |run: usize| (run as u32 * team.threads % LINES, run as u32 * team.threads / LINES);
     let count = (LINES * K / 4 / team.threads) as usize;
 
     let mut runs = [[0f32; 4]; 16];

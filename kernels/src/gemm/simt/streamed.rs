@@ -77,7 +77,8 @@ impl<
             for j in 0..COLS {
                 // Adding zero frees ptxas from keeping the sums in the aligned fours of registers
                 // that these stores want, which would cost the main loop many bank conflicts.
-                own.add(spread(i, Self::ROW_GAP) * PITCH + spread(j, Self::COL_GAP)).store(sums[i][j] + 0.0);
+                own.add(spread(i, Self::ROW_GAP) * PITCH + spread(j, Self::COL_GAP))
+                    .store(sums[i][j] + 0.0);
             }
         }
         thread::sync_threads();
@@ -123,7 +124,8 @@ impl<
             ring.release();
             k += turn;
             previous = stage;
-            (stage, parity) = if stage + 1 < STAGES { (stage + 1, parity) } else { (0, parity ^ 1) };
+            (stage, parity) =
+                if stage + 1 < STAGES { (stage + 1, parity) } else { (0, parity ^ 1) };
         }
         sums
     }
@@ -139,7 +141,8 @@ impl<
         loop {
             for step in 1..UNROLL + 1 {
                 // The last read wraps round, to stay inside the stage.
-                let coming = if step < UNROLL { read(first, step) } else { read((first + step) % K, 0) };
+                let coming =
+                    if step < UNROLL { read(first, step) } else { read((first + step) % K, 0) };
                 add_product(sums, now.0, now.1);
                 now = coming;
             }

@@ -81,7 +81,7 @@ const SHORT_K: Option<Speed> = speed(40.0, 250.0, 100.0);
 /// The kernels of this family.
 pub static KERNELS: &[GemmKernel] = &[
     portable!(128 x 128 x 8, blocks: 2, speed(378.0, 430.0, 3000.0)),
-    portable!(64 x 64 x 8, blocks: 6, speed(325.0, 500.0, 2000.0)),
+    portable!(64 x 64 x 8, blocks: 4, speed(325.0, 500.0, 2000.0)),
     streamed!(128 x 128 x 32, sums: 8 x 16, stages: 3, unroll: 8, blocks: 2, speed(412.0, 2800.0, 3000.0)),
     streamed!(64 x 128 x 128, sums: 8 x 16, stages: 2, unroll: 4, blocks: 1, speed(395.0, 5300.0, 2800.0)),
     streamed!(64 x 64 x 32, sums: 8 x 4, stages: 2, unroll: 8, blocks: 5, speed(345.0, 900.0, 1300.0)),
