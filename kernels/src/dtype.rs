@@ -1,6 +1,7 @@
 //! Floating-point types that a kernel learns at run time.
 
 use ferrotile_device::convert::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16};
+use ferrotile_device::math::opaque;
 use ferrotile_device::{Global, Plain};
 
 /// How a tensor stores its numbers. Kernels compute in f32 whatever this is.
@@ -49,7 +50,13 @@ impl Float {
     ) -> [[f32; V]; N] {
         match self {
             Self::F32 => gather(base.cast(), starts, valid, 0.0),
-            Self::Bf16 => convert(gather(base.cast(), starts, valid, 0), bf16_to_f32),
+            Self::Bf16 =>
+            // Left in the open, each shift would follow its load and make the next one wait.
+            {
+                convert(gather(base.cast(), starts, valid, 0), |bits: u16| {
+                    bf16_to_f32(opaque(bits.into()) as u16)
+                })
+            }
             Self::F16 => convert(gather(base.cast(), starts, valid, 0), f16_to_f32),
         }
     }

@@ -38,7 +38,7 @@ pub struct PackJob {
     pub rounding: Rounding,
 }
 
-/// Both operands share a launch, of one block a patch. A job may have no patches.
+/// Both operands share a launch, of one block a patch. The grid may end with the first.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct PackArgs {
@@ -51,28 +51,25 @@ pub struct PackArgs {
 /// Repacks up to two operands.
 pub static PACK: Kernel<PackArgs> = kernel!(
     "gemm_pack", pack, PackArgs,
-    threads: patch::THREADS, min_blocks: 4, shared_bytes: patch::SHARED_BYTES,
+    threads: patch::THREADS, min_blocks: 5, shared_bytes: patch::SHARED_BYTES,
 );
 
 fn pack(args: &PackArgs) {
-    let block = thread::block_idx_x();
-    match block.checked_sub(args.first.from.patches) {
-        None => pack_patch(&args.first, block),
-        Some(index) => pack_patch(&args.second, index),
-    }
-}
-
-#[inline(always)]
-fn pack_patch(job: &PackJob, index: u32) {
+    let (job, index) = match thread::block_idx_x().checked_sub(args.first.from.patches) {
+        None => (args.first, thread::block_idx_x()),
+        Some(index) => (args.second, index),
+    };
     let patch = Patch::load(&job.from, index);
-    let thread = thread::thread_idx_x();
+    // A warp takes 4 rows by 32 columns, which is one element from each bank.
+    let (row, col) = (thread::thread_idx_x() / 8, thread::thread_idx_x() % 8 * 4);
+    let first = job.to.index(patch.batch, patch.top + row, 0) + u64::from(patch.left + col);
     let (mut runs, mut starts, mut inside) = ([[0.0; 4]; 4], [0; 4], [false; 4]);
     for i in 0..4 {
-        // A warp takes 4 rows by 32 columns, which is one element from each bank.
-        let (row, col) = (thread / 8 + 32 * (i as u32 / 2), thread % 8 * 4 + 32 * (i as u32 % 2));
-        runs[i] = patch.run(row, col);
-        starts[i] = job.to.index(patch.batch, patch.top + row, patch.left + col);
-        inside[i] = patch.top + row < job.from.rows && patch.left + col < job.from.cols;
+        let (down, across) = (32 * (i as u32 / 2), 32 * (i as u32 % 2));
+        runs[i] = patch.run(row + down, col + across);
+        starts[i] = first + u64::from(down) * job.to.row_stride + u64::from(across);
+        inside[i] =
+            patch.top + row + down < job.from.rows && patch.left + col + across < job.from.cols;
     }
     match job.rounding {
         Rounding::None => {}

@@ -3,6 +3,7 @@
 use ferrotile_device::{Shared, thread};
 
 use super::Matrix;
+use crate::divisor::Divisor;
 use crate::dtype::Float;
 
 /// The rows and columns of a patch.
@@ -12,6 +13,8 @@ pub const THREADS: u32 = 256;
 /// The shared memory that it takes.
 pub const SHARED_BYTES: u32 = SIDE * PITCH * 4;
 
+/// The elements that each thread loads.
+const LOADS: u32 = SIDE * SIDE / THREADS;
 /// Odd, so that a column lies in 32 different banks, as a row does.
 const PITCH: u32 = SIDE + 1;
 
@@ -29,6 +32,18 @@ pub struct Source {
     pub cols: u32,
     /// The patches of the whole batch, one for each block.
     pub patches: u32,
+    down: Divisor,
+    across: Divisor,
+}
+
+impl Source {
+    /// `None` if there are 2³⁰ patches or more, so that two sources always fit one grid.
+    pub fn new(matrix: Matrix, float: Float, [matrices, rows, cols]: [u32; 3]) -> Option<Self> {
+        let (down, across) = (rows.div_ceil(SIDE), cols.div_ceil(SIDE));
+        let patches = down.checked_mul(across)?.checked_mul(matrices)?;
+        let (down, across) = (Divisor::new(down), Divisor::new(across));
+        (patches < 1 << 30).then_some(Self { matrix, float, rows, cols, patches, down, across })
+    }
 }
 
 /// The patch that this block holds.
@@ -42,34 +57,36 @@ impl Patch {
     /// Loads patch number `index`, with zeros past the edges. The whole block calls this.
     #[inline(always)]
     pub fn load(source: &Source, index: u32) -> Self {
-        const LOADS: usize = (SIDE * SIDE / THREADS) as usize;
-        const STEP: u32 = THREADS / SIDE;
-        let (down, across) = (source.rows.div_ceil(SIDE), source.cols.div_ceil(SIDE));
-        let (band, left) = (index / across, index % across * SIDE);
-        let (batch, top) = (band / down, band % down * SIDE);
+        let (band, col) = source.across.divide(index);
+        let (batch, row) = source.down.divide(band);
+        let patch = Self { batch, top: row * SIDE, left: col * SIDE };
 
         // Neighbouring threads take neighbouring addresses, whichever axis that is.
-        let matrix = &source.matrix;
-        let (fast, slow) = (thread::thread_idx_x() % SIDE, thread::thread_idx_x() / SIDE);
-        let ([row, col], [row_step, col_step]) = if matrix.col_stride <= matrix.row_stride {
-            ([slow, fast], [STEP, 0])
-        } else {
-            ([fast, slow], [0, STEP])
+        let Matrix { row_stride, col_stride, .. } = source.matrix;
+        let by_rows = col_stride <= row_stride;
+        let (rows, cols) = (source.rows - patch.top, source.cols - patch.left);
+        let ([fast_len, slow_len], [fast_stride, slow_stride]) = match by_rows {
+            true => ([cols, rows], [col_stride, row_stride]),
+            false => ([rows, cols], [row_stride, col_stride]),
         };
-        let (first, step) =
-            (matrix.index(batch, top + row, left + col), matrix.index(0, row_step, col_step));
-        let (mut starts, mut inside) = ([0; LOADS], [false; LOADS]);
-        for i in 0..LOADS as u32 {
-            starts[i as usize] = first + u64::from(i) * step;
-            inside[i as usize] =
-                top + row + i * row_step < source.rows && left + col + i * col_step < source.cols;
-        }
-        let values = source.float.load_runs::<1, LOADS>(matrix.base, starts, inside);
-        for i in 0..LOADS as u32 {
-            Self::at(row + i * row_step, col + i * col_step).store(values[i as usize][0]);
+        let (fast, slow) = (thread::thread_idx_x() % SIDE, thread::thread_idx_x() / SIDE * LOADS);
+        let first = source.matrix.index(batch, patch.top, patch.left)
+            + u64::from(fast) * fast_stride
+            + u64::from(slow) * slow_stride;
+        let count = if fast < fast_len { slow_len.saturating_sub(slow) } else { 0 };
+        // Away from the edges, a constant count removes every test.
+        let values = match fast_len.min(slow_len) >= SIDE {
+            true => load_series(source, first, slow_stride, LOADS),
+            false => load_series(source, first, slow_stride, count),
+        };
+        if by_rows {
+            (0..LOADS)
+                .for_each(|i| Self::at(slow, fast).add(i * PITCH).store(values[i as usize][0]));
+        } else {
+            (0..LOADS).for_each(|i| Self::at(fast, slow).add(i).store(values[i as usize][0]));
         }
         thread::sync_threads();
-        Self { batch, top, left }
+        patch
     }
 
     /// `V` elements of one row, counted from the patch's corner.
@@ -77,7 +94,7 @@ impl Patch {
     pub fn run<const V: usize>(&self, row: u32, col: u32) -> [f32; V] {
         let mut run = [0.0; V];
         for i in 0..V {
-            run[i] = Self::at(row, col + i as u32).load();
+            run[i] = Self::at(row, col).add(i as u32).load();
         }
         run
     }
@@ -86,4 +103,16 @@ impl Patch {
     fn at(row: u32, col: u32) -> Shared<f32> {
         Shared::base().add(row * PITCH + col)
     }
+}
+
+/// The `count` elements from `first` on, `stride` apart, and then zeros.
+#[inline(always)]
+fn load_series(source: &Source, first: u64, stride: u64, count: u32) -> [[f32; 1]; LOADS as usize] {
+    let (mut starts, mut inside) = ([0; LOADS as usize], [false; LOADS as usize]);
+    for i in 0..LOADS {
+        starts[i as usize] = u64::from(i) * stride;
+        inside[i as usize] = i < count;
+    }
+    let base = source.matrix.base.add(first * u64::from(source.float.bytes()));
+    source.float.load_runs(base, starts, inside)
 }

@@ -54,28 +54,17 @@ pub(super) unsafe fn repack(
         side.operand = if k_major { to } else { to.transposed() };
         jobs[index] = Some(PackJob { from, to: to.matrix, to_type, rounding });
     }
-    let args = match jobs {
-        [None, None] => return Ok(sides),
-        [Some(first), Some(second)] => PackArgs { first, second },
-        [Some(first), None] | [None, Some(first)] => PackArgs {
-            first,
-            second: PackJob { from: Source { patches: 0, ..first.from }, ..first },
-        },
-    };
-    let blocks = args.first.from.patches + args.second.from.patches;
+    let Some(first) = jobs[0].or(jobs[1]) else { return Ok(sides) };
+    let args = PackArgs { first, second: jobs[1].unwrap_or(first) };
+    let blocks = jobs.iter().flatten().map(|job| job.from.patches).sum();
     // SAFETY: each job reads its side, and writes the workspace that was sized for it.
     unsafe { work.launch(&PACK, LaunchShape::linear(blocks, patch::THREADS), &args) }?;
     Ok(sides)
 }
 
-pub(super) fn source(operand: Operand, [matrices, rows, cols]: [u32; 3]) -> Result<Source> {
-    let patches = (rows.div_ceil(patch::SIDE).checked_mul(cols.div_ceil(patch::SIDE)))
-        .and_then(|each| each.checked_mul(matrices))
-        .filter(|&patches| patches < 1 << 30)
-        .ok_or_else(|| {
-            Error::shape(OP, format!("{matrices}x{rows}x{cols} is too large to copy"))
-        })?;
-    Ok(Source { matrix: operand.matrix, float: operand.float, rows, cols, patches })
+pub(super) fn source(operand: Operand, size: [u32; 3]) -> Result<Source> {
+    Source::new(operand.matrix, operand.float, size)
+        .ok_or_else(|| Error::shape(OP, format!("an operand of {size:?} is too large to copy")))
 }
 
 /// Workspace for matrices with contiguous, aligned rows, no larger than a [`source`] can be.
