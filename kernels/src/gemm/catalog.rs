@@ -91,8 +91,13 @@ pub enum Entry {
         /// The box of B, when k-major and when n-major.
         b: [TmaBox; 2],
     },
-    /// Loads its operands by TMA, in at most one block an SM, each taking many tiles.
-    Persistent(Kernel<PersistentArgs>),
+    /// Loads its operands by TMA, in no more blocks than the card holds at once, each taking many tiles.
+    Persistent {
+        /// The code.
+        kernel: Kernel<PersistentArgs>,
+        /// How many tiles a block has under way: 2 for ping-pong, or 1.
+        teams: u32,
+    },
 }
 
 /// What one TMA load moves.
@@ -112,7 +117,7 @@ impl GemmKernel {
         match &self.entry {
             Entry::Direct(kernel) => &kernel.info,
             Entry::Tma { kernel, .. } => &kernel.info,
-            Entry::Persistent(kernel) => &kernel.info,
+            Entry::Persistent { kernel, .. } => &kernel.info,
         }
     }
 }

@@ -6,6 +6,9 @@ use ferrotile_device::math::{fma, opaque};
 use super::Matrix;
 use crate::dtype::Float;
 
+/// Stands for the size of an output whose edges need no test.
+const NO_EDGE: u32 = u32::MAX;
+
 /// The output, and the work that is fused into writing it. Every method leaves out the elements
 /// that lie outside the output, so a main loop need not care about edges.
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +87,8 @@ impl Epilogue {
     ) {
         let mut inside = [false; N];
         for i in 0..N {
-            inside[i] = row + i as u32 * row_step < self.rows && col < self.cols;
+            inside[i] =
+                self.rows == NO_EDGE || row + i as u32 * row_step < self.rows && col < self.cols;
         }
         let starts = |matrix: &Matrix| {
             let mut starts = [matrix.index(output, row, col); N];
@@ -162,11 +166,26 @@ impl Epilogue {
     ) {
         const { assert!(COLS.is_multiple_of(4) && PITCH.is_multiple_of(4)) };
         const { assert!(THREADS.is_multiple_of(COLS) && (ROWS * COLS).is_multiple_of(16 * THREADS)) };
-        if self.has_runs_of_four != 0 {
-            self.sweep::<4, 4>(sums, [ROWS, COLS, PITCH, THREADS], corner, thread);
-        } else {
-            self.sweep::<1, 8>(sums, [ROWS, COLS, PITCH, THREADS], corner, thread);
+        let geometry = [ROWS, COLS, PITCH, THREADS];
+        match (self.bare([corner[1] + ROWS, corner[2] + COLS]), self.has_runs_of_four != 0) {
+            (Some(bare), true) => bare.sweep::<4, 4>(sums, geometry, corner, thread),
+            (Some(bare), false) => bare.sweep::<1, 16>(sums, geometry, corner, thread),
+            (None, true) => self.sweep::<4, 4>(sums, geometry, corner, thread),
+            (None, false) => self.sweep::<1, 4>(sums, geometry, corner, thread),
         }
+    }
+
+    /// If nothing is fused and no edge lies before `[row, col]`: the same epilogue, saying so in
+    /// constants. Most tiles qualify, and their code then has no tests left in it.
+    #[inline(always)]
+    fn bare(&self, [row, col]: [u32; 2]) -> Option<Self> {
+        let fused = (self.beta != 0.0)
+            | (self.relu != 0)
+            | !self.bias.base.is_null()
+            | !self.gate.base.is_null();
+        let (bias, gate) = (Matrix::NONE, Matrix::NONE);
+        let bare = Self { bias, gate, beta: 0.0, relu: 0, rows: NO_EDGE, cols: NO_EDGE, ..*self };
+        (!fused & (row <= self.rows) & (col <= self.cols)).then_some(bare)
     }
 
     #[inline(always)]

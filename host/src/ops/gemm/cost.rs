@@ -1,91 +1,118 @@
-//! The cost model: how long a plan will take, from the slowest unit that it keeps busy.
+//! The cost model: how long a plan will take, from the units that it keeps busy.
 //!
-//! Times are in nanoseconds and rates in bytes a nanosecond, as measured on an H100. Only the
-//! order of the estimates matters, and that carries over to other cards.
+//! Times are in nanoseconds, and rates in bytes a nanosecond for each SM. They and each kernel's
+//! `Speed` are a least-squares fit to what `ferrotile bench gemm --candidates` measures on Hopper.
+//! Only the order of the estimates matters.
 
 use ferrotile_kernels::gemm::{Arithmetic, Entry};
 
 use super::plan::{Plan, operand_type};
-use super::problem::{Class, Store};
+use super::problem::Store;
 use crate::DeviceInfo;
 
-/// From the end of one launch to the first result of the next.
-const LAUNCH: f32 = 1500.0;
-/// What forming clusters adds to that.
-const CLUSTER_LAUNCH: f32 = 400.0;
-/// Global memory and L2, for each SM of the card.
-const MEMORY_RATE: f32 = 20.0;
-const L2_RATE: f32 = 75.0;
-/// What one SM can take in.
-const SM_RATE: f32 = 130.0;
+const LAUNCH: f32 = 1350.0;
+const CLUSTER_LAUNCH: f32 = 200.0;
+const MEMORY: Level = Level { rate: 24.0, latency: 1380.0 };
+const L2: Level = Level { rate: 120.0, latency: 135.0 };
+
+const REPACK: Pass = Pass { launch: 2400.0, rate: 20.0 };
+const SPLIT: Pass = Pass { launch: 8000.0, rate: 30.0 };
+const REDUCE: Pass = Pass { launch: 1400.0, rate: 20.0 };
+
+/// Writing the output: bytes by TMA, and elements otherwise.
+const TMA_STORE_RATE: f32 = 63.0;
+const RUNS_STORE_RATE: f32 = 7.0;
+const ELEMENTS_STORE_RATE: f32 = 4.5;
+
+/// Where the operands come from.
+struct Level {
+    rate: f32,
+    latency: f32,
+}
+
+/// Launches that only stream through memory.
+struct Pass {
+    launch: f32,
+    rate: f32,
+}
+
+impl Pass {
+    fn time(&self, bytes: f32, card: &DeviceInfo) -> f32 {
+        if bytes == 0.0 { 0.0 } else { self.launch + bytes / (self.rate * card.sm_count as f32) }
+    }
+}
+
+/// The time of things that overlap, though never perfectly: a little over the longest.
+fn overlapped<const N: usize>(times: [f32; N]) -> f32 {
+    times.iter().map(|&time| f64::from(time).powi(4)).sum::<f64>().sqrt().sqrt() as f32
+}
 
 pub(super) fn nanoseconds(plan: &Plan, card: &DeviceInfo) -> f32 {
     let class = &plan.class;
-    preparation(plan, class, card) + product(plan, class, card) + reduction(plan, class, card)
-}
-
-/// The time to stream `bytes` through the whole card, from L2 if they fit.
-fn streaming(bytes: f32, card: &DeviceInfo) -> f32 {
-    let rate = if bytes < card.l2_bytes as f32 / 2.0 { L2_RATE } else { MEMORY_RATE };
-    bytes / (rate * card.sm_count as f32)
-}
-
-fn preparation(plan: &Plan, class: &Class, card: &DeviceInfo) -> f32 {
     let split = plan.kernel.arithmetic == Arithmetic::Split;
-    let mut bytes = 0.0;
+    let mut copied = 0.0;
     for (side, repacked) in plan.order(class.sides).iter().zip(plan.repacks) {
-        let each = match split {
-            true => 2 * side.float.bytes() + 4,
-            false => side.float.bytes() + operand_type(plan.kernel).bytes(),
-        };
-        if repacked {
-            bytes += side.lines as f32 * class.k as f32 * side.matrices as f32 * each as f32;
-        }
+        // Splitting reads an operand twice, and writes two halves.
+        let bytes = if split { 12 } else { side.float.bytes() + operand_type(plan.kernel).bytes() };
+        let elements = side.lines as f32 * class.k as f32 * side.matrices as f32;
+        copied += f32::from(repacked) * elements * bytes as f32;
     }
-    let launches = if split { 5.0 } else { f32::from(plan.repacks != [false; 2]) };
-    launches * (LAUNCH + 500.0) + streaming(bytes, card)
+    let outputs = class.sides[0].lines as f32 * class.sides[1].lines as f32 * class.batch as f32;
+    let reduced = if plan.splits == 1 { 0.0 } else { 4.0 * outputs * (plan.splits + 1) as f32 };
+    let preparation = if split { SPLIT } else { REPACK };
+    preparation.time(copied, card) + product(plan, card) + REDUCE.time(reduced, card)
 }
 
-fn product(plan: &Plan, class: &Class, card: &DeviceInfo) -> f32 {
+fn product(plan: &Plan, card: &DeviceInfo) -> f32 {
     let Some(speed) = plan.kernel.speed else { return LAUNCH };
+    let (class, info, sms) = (&plan.class, plan.kernel.info(), card.sm_count as f32);
+    let persistent = matches!(plan.kernel.entry, Entry::Persistent { .. });
     let [m, n, k] = plan.kernel.tile.map(|size| size as f32);
-    let (steps, groups) = (plan.steps() as f32, plan.groups() as f32);
-    let slots = (card.sm_count / plan.cluster_size()) as f32;
-    let tiles_per_sm = (groups / slots).ceil();
-    let busy_sms = groups.min(slots) * plan.cluster_size() as f32;
-
-    let persistent = matches!(plan.kernel.entry, Entry::Persistent(_));
-    let resident = plan.kernel.info().min_blocks as f32;
-    let rounds = (tiles_per_sm / resident).ceil();
-    let arithmetic = (tiles_per_sm * 2.0 * m * n * k / speed.sm_rate).max(rounds * speed.step_ns);
-
-    // Lines past the edge cost nothing to load, and a cluster loads what it shares once.
-    let element_bytes = match plan.kernel.arithmetic {
+    let [rows, cols] = plan.order(class.sides).map(|side| side.lines as f32);
+    let element = match plan.kernel.arithmetic {
         Arithmetic::Split => 4.0,
         _ => operand_type(plan.kernel).bytes() as f32,
     };
-    let [rows, cols] = plan.order(class.sides).map(|side| side.lines as f32);
-    let (a, b) = (m.min(rows) * k * element_bytes, n.min(cols) * k * element_bytes);
-    let from_l2 = a / plan.cluster[1] as f32 + b / plan.cluster[0] as f32;
-    let l2_share = L2_RATE * card.sm_count as f32 / busy_sms;
-    let loading = tiles_per_sm * ((a + b) / SM_RATE).max(from_l2 / l2_share);
 
-    let slow_store = persistent && plan.splits == 1 && class.store == Store::Elements;
-    let fixed = speed.fixed_ns * if slow_store { 4.0 } else { 1.0 };
-    let on_chip = steps * arithmetic.max(loading) + rounds * fixed;
+    // The busiest SM sets the time. It takes its tiles in rounds, as many at once as fit.
+    let (groups, slots) = (plan.groups() as f32, (card.sm_count / plan.cluster_size()) as f32);
+    let tiles = (groups / slots).ceil();
+    let resident = info.min_blocks.min(card.shared_bytes_per_sm / info.shared_bytes.max(1)).max(1);
+    let rounds = (tiles / resident as f32).ceil();
 
-    let traffic =
-        (rows + cols) * class.k as f32 * element_bytes + rows * cols * class.c_bytes as f32;
-    let floor = streaming(traffic * class.batch as f32, card);
+    let each = (rows + cols) * class.k as f32 * element + rows * cols * class.c_bytes as f32;
+    let traffic = each * class.batch as f32;
+    let level = if traffic < card.l2_bytes as f32 / 6.0 { L2 } else { MEMORY };
+
+    // Lines past the edge cost nothing to load or store, and a cluster loads what it shares once.
+    let (a_lines, b_lines) = (m.min(rows), n.min(cols));
+    let lines = a_lines / plan.cluster[1] as f32 + b_lines / plan.cluster[0] as f32;
+    let busy_share = groups.min(slots) * plan.cluster_size() as f32 / sms;
+    let stages = (info.shared_bytes as f32 / ((m + n) * k * element)).floor().max(1.0);
+    let step = overlapped([
+        tiles * 2.0 * m * n * k / speed.sm_rate,
+        tiles * lines * k.min(class.k as f32) * element * busy_share / L2.rate,
+        rounds * speed.step_ns,
+        rounds * level.latency / stages,
+    ]);
+    let main_loops = plan.steps() as f32 * step;
+
+    let (store, bytes) =
+        if plan.splits == 1 { (class.store, class.c_bytes) } else { (Store::Tma, 4) };
+    let store = a_lines
+        * b_lines
+        * match store {
+            Store::Tma if persistent => bytes as f32 / TMA_STORE_RATE,
+            Store::Tma | Store::Runs => 1.0 / RUNS_STORE_RATE,
+            Store::Elements => 1.0 / ELEMENTS_STORE_RATE,
+        };
+    let takes_turns = matches!(plan.kernel.entry, Entry::Persistent { teams: 2, .. });
+    let on_chip = match takes_turns || resident > 1 {
+        true => overlapped([main_loops, (tiles - 1.0) * store]) + store,
+        false => main_loops + tiles * store,
+    };
+    let on_chip = on_chip + speed.fixed_ns * if persistent { 1.0 } else { rounds };
+
     let launch = LAUNCH + if plan.cluster_size() > 1 { CLUSTER_LAUNCH } else { 0.0 };
-    // Where memory sets the pace, the plan with more to spare still comes out ahead.
-    launch + on_chip.max(floor) + 0.1 * on_chip.min(floor)
-}
-
-fn reduction(plan: &Plan, class: &Class, card: &DeviceInfo) -> f32 {
-    if plan.splits == 1 {
-        return 0.0;
-    }
-    let [m, n] = class.sides.map(|side| side.lines as f32);
-    LAUNCH + streaming(8.0 * m * n * class.batch as f32 * plan.splits as f32, card)
+    launch + overlapped([on_chip, traffic / (level.rate * sms)])
 }

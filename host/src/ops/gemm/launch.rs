@@ -74,7 +74,7 @@ impl Product<'_> {
                 Entry::Tma { kernel, a, b } => {
                     work.launch(kernel, by_tile, &self.tma_args(work, sides, [*a, *b])?)
                 }
-                Entry::Persistent(kernel) => {
+                Entry::Persistent { kernel, .. } => {
                     let size = self.plan.cluster_size();
                     let slots = work.info().sm_count / size * kernel.info.min_blocks;
                     // No more blocks than it takes to finish in as few rounds.
@@ -118,7 +118,7 @@ impl Product<'_> {
         let boxes = [hopper::boxes(m, bytes, cluster[1]), hopper::boxes(n, bytes, cluster[0])];
 
         let by_tma =
-            self.output.for_tma().and_then(|c| Some((c, hopper::output_box(n, c.float, swapped)?)));
+            self.output.for_tma().and_then(|c| Some((c, hopper::output_box(c.float, swapped)?)));
         let ([rows, cols], matrices) = (self.output.size, self.shape.batch * self.shape.splits);
         let c_map =
             by_tma.map(|(c, size)| tensor_map(work, c, [matrices, rows, cols], size, false));

@@ -125,7 +125,7 @@ fn serves(kernel: &GemmKernel, precision: Precision, card: &DeviceInfo) -> bool 
 }
 
 fn add_plans(plans: &mut Vec<Plan>, kernel: &'static GemmKernel, class: &Class, card: &DeviceInfo) {
-    let persistent = matches!(kernel.entry, Entry::Persistent(_));
+    let persistent = matches!(kernel.entry, Entry::Persistent { .. });
     let clusters: &[[u32; 2]] = if persistent { &[[1, 1], [2, 1], [1, 2]] } else { &[[1, 1]] };
     // Exchanging the operands pays only to make an n-major B the one that may be.
     let may_swap = persistent

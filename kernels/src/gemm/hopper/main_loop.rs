@@ -88,8 +88,7 @@ macro_rules! sixteen_bit {
 
             #[inline(always)]
             fn run<const R: usize>(consumer: &mut Consumer, steps: u32) -> [f32; R] {
-                // A tile narrower than a panel has no mn-major form.
-                match (consumer.a_k_major, consumer.b_k_major || R < 32) {
+                match (consumer.a_k_major, consumer.b_k_major) {
                     (true, true) => from_shared::<Self, false, false, R>(consumer, steps),
                     (true, false) => from_shared::<Self, false, true, R>(consumer, steps),
                     (false, true) => from_shared::<Self, true, false, R>(consumer, steps),

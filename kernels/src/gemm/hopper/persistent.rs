@@ -41,6 +41,7 @@ pub fn gemm<
 >(
     args: &PersistentArgs,
 ) {
+    const { assert!(matches!(TEAMS * M, 64 | 128) && N.is_multiple_of(64)) };
     let thread = thread::thread_idx_x();
     // The shuffle tells the assembler that the whole warp has the same value.
     let warp = warp::shuffle(thread / warp::SIZE, 0);
@@ -73,10 +74,8 @@ pub fn gemm<
     }
 
     if warp < consumer_warps {
-        match TEAMS * M {
-            128 => thread::claim_registers::<232>(),
-            192 => thread::claim_registers::<160>(),
-            _ => {}
+        if TEAMS * M == 128 {
+            thread::claim_registers::<232>();
         }
         let (team, warp) =
             if TEAMS == 2 { (warp / team_warps, warp % team_warps) } else { (0, warp) };
@@ -93,10 +92,8 @@ pub fn gemm<
         let turns = (TEAMS == 2).then(|| Turns::new(turns, team));
         consume::<L, R>(args, Schedule::new(args, [M, N]), consumer, buffers, turns);
     } else {
-        match TEAMS * M {
-            128 => thread::release_registers::<40>(),
-            192 => thread::release_registers::<32>(),
-            _ => {}
+        if TEAMS * M == 128 {
+            thread::release_registers::<40>();
         }
         if warp == consumer_warps && warp::elect() {
             produce::<L, M, N>(args, ring);

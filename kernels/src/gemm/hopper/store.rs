@@ -27,12 +27,10 @@ pub const fn buffer_bytes(m: u32) -> u32 {
 }
 
 /// The box that the output's tensor map must have, if the sums can be sent to it at all.
-pub const fn output_box(tile_n: u32, float: Float, transposed: bool) -> Option<TmaBox> {
+pub const fn output_box(float: Float, transposed: bool) -> Option<TmaBox> {
     let inner = ROW_BYTES / float.bytes();
     match (transposed, float) {
-        (false, _) if tile_n.is_multiple_of(inner) => {
-            Some(TmaBox { inner, outer: ROWS, swizzle: ROW_BYTES })
-        }
+        (false, _) => Some(TmaBox { inner, outer: ROWS, swizzle: ROW_BYTES }),
         (true, Float::F32) => {
             Some(TmaBox { inner: ROWS, outer: 32, swizzle: TRANSPOSED_ROW_BYTES })
         }
