@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import re
 from itertools import zip_longest
 
 import torch
@@ -12,6 +13,12 @@ from train_mnist import BATCH, cnn
 import ferrotile.torch as ft
 
 NAME_WIDTH = 44
+
+
+def shortened(name: str) -> str:
+    # PyTorch books a custom operator's time under the autograd function that it generates for it.
+    name = re.sub(r"GeneratedBackwardFor_ferrotile_(\w+)_default", r"ferrotile::\1", name)
+    return name.removeprefix("void ").replace("at::native::", "")[:NAME_WIDTH]
 
 
 def table(title: str, model: nn.Module, device: str, steps: int, rows: int) -> list[str]:
@@ -37,8 +44,7 @@ def table(title: str, model: nn.Module, device: str, steps: int, rows: int) -> l
 
     lines = [f"{title + ' on ' + device:<{NAME_WIDTH}} {'calls':>5} {'us':>9}"]
     for microseconds, calls, name in [*entries[:rows], total]:
-        name = name.removeprefix("void ")[:NAME_WIDTH]
-        lines.append(f"{name:<{NAME_WIDTH}} {calls:>5.0f} {microseconds:>9.1f}")
+        lines.append(f"{shortened(name):<{NAME_WIDTH}} {calls:>5.0f} {microseconds:>9.1f}")
     return lines
 
 

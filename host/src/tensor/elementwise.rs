@@ -57,7 +57,8 @@ impl<const N: usize> Walk<N> {
         let mut inner = MAX_RANK;
         for axis in order.into_iter().filter(|&axis| self.shape[axis] != 1) {
             let continues = |(old, new): (&Operand, &Operand)| {
-                old.place.strides[axis] == new.place.strides[inner] * walk.shape[inner]
+                Some(old.place.strides[axis])
+                    == new.place.strides[inner].checked_mul(walk.shape[inner])
             };
             if inner == MAX_RANK || !self.operands.iter().zip(&walk.operands).all(continues) {
                 inner -= 1;

@@ -97,8 +97,10 @@ def _run_linear(
 def _linear_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, weight = ctx.saved_tensors
     needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
-    dx = matmul(dy, weight, *ctx.options) if needs_x else None
     dy = _rows(dy)
+    dx = matmul(dy, weight, *ctx.options) if needs_x else None
+    if dx is not None and x.dim() != 2:
+        dx = dx.view(x.shape)
     dw = matmul(dy.mT, _rows(x), *ctx.options) if needs_weight else None
     return dx, dw, dy.sum(0) if needs_bias else None, None, None
 
