@@ -40,7 +40,7 @@ impl Float {
 
     /// Reads the aligned run of `V` elements at each of `starts`, or zeros where not `valid`.
     /// The type is tested once, so that all `N` loads are in flight together.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     #[track_caller]
     pub fn load_runs<const V: usize, const N: usize>(
         self,
@@ -62,7 +62,7 @@ impl Float {
     }
 
     /// Rounds `runs` into the aligned places at each of `starts` that is `valid`.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     #[track_caller]
     pub fn store_runs<const V: usize, const N: usize>(
         self,

@@ -76,7 +76,7 @@ impl Epilogue {
     /// `V` is 1, or 2 or 4 if `has_runs_of_four` and `col` is a multiple of it.
     ///
     /// This is a few hundred instructions, so call it in a loop that stays rolled.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn store_runs<const V: usize, const N: usize>(
         &self,
         output: u32,
@@ -108,7 +108,7 @@ impl Epilogue {
 
     /// Reads what [`Self::store_with`] needs for one element. A short kernel calls this before
     /// its main loop, which then hides the latency.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn read(&self, output: u32, row: u32, col: u32) -> [f32; 3] {
         let read = |wanted: bool, matrix: &Matrix, float: Float| {
             let inside = wanted && row < self.rows && col < self.cols;
@@ -122,7 +122,7 @@ impl Epilogue {
     }
 
     /// [`Self::store`], with the `inputs` that [`Self::read`] gave for the same element.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn store_with(&self, inputs: [f32; 3], output: u32, row: u32, col: u32, sum: f32) {
         let mut runs = [[sum]];
         self.finish(&mut runs, |index, _, _| [[inputs[index]]]);
@@ -157,7 +157,7 @@ impl Epilogue {
     /// Finishes and writes a `ROWS` by `COLS` tile of sums from shared memory, whose rows are
     /// `PITCH` elements apart and whose corner is `[output, row, col]`. `THREADS` threads share
     /// the work, and this is number `thread`. Neighbours write neighbouring addresses.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn store_tile<const ROWS: u32, const COLS: u32, const PITCH: u32, const THREADS: u32>(
         &self,
         sums: Shared<f32>,

@@ -60,7 +60,7 @@ pub struct Loader<'a> {
 
 impl Loader<'_> {
     /// Starts to load stage number `step` of k, for the lines from `line` on, of matrix `batch`.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn load(&self, to: Shared<u8>, [batch, line, step]: [u32; 3], done: Mbarrier) {
         let side = ROW_BYTES / self.element_bytes;
         let Sharing { count_log2, index, .. } = self.sharing;
@@ -88,7 +88,7 @@ impl Loader<'_> {
 }
 
 /// Starts the products of one stage: 64 lines of A at `a`, by the tile of B at `b`.
-#[inline(always)]
+#[cfg_attr(target_arch = "nvptx64", inline(always))]
 pub fn multiply_stage<T: Operand, const A_MN: bool, const B_MN: bool, const R: usize>(
     sums: &mut Accumulator<R>,
     a: Shared<u8>,

@@ -88,7 +88,6 @@ pub fn gemm<
             a_k_major: args.tma.gemm.a.col_stride == 1,
             b_k_major: args.tma.gemm.b.row_stride == 1,
         };
-        let buffers = buffers.add(team * store::buffer_bytes(M));
         let turns = (TEAMS == 2).then(|| Turns::new(turns, team));
         consume::<L, R>(args, Schedule::new(args, [M, N]), consumer, buffers, turns);
     } else {

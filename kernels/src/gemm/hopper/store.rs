@@ -6,7 +6,7 @@
 use ferrotile_device::convert::{pack_bf16, pack_f16};
 use ferrotile_device::math::fma;
 use ferrotile_device::tma::{self, Tensor};
-use ferrotile_device::{Shared, mma, warp};
+use ferrotile_device::{Shared, mma, thread, warp};
 
 use super::operand::ROW_BYTES;
 use crate::dtype::Float;
@@ -49,11 +49,11 @@ pub struct WarpTile {
 }
 
 impl WarpTile {
-    /// The part of `tile` that consumer warp number `warp` holds.
+    /// The part of `tile` that this warp holds, as number `warp` of its team.
     #[inline(always)]
     pub fn new(buffers: Shared<u8>, tile: &Tile, warp: u32, lane: u32) -> Self {
         Self {
-            buffer: buffers.add(warp * 2 * BOX_BYTES),
+            buffer: buffers.add(thread::thread_idx_x() / warp::SIZE * 2 * BOX_BYTES),
             lane,
             batch: tile.batch,
             output: tile.output,
@@ -63,7 +63,7 @@ impl WarpTile {
     }
 
     /// The general way: any strides and any epilogue.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn store<const R: usize>(&self, epilogue: &Epilogue, sums: &[f32; R]) {
         const PITCH: u32 = 40;
         let (buffer, (row, col)) = (self.buffer.cast::<f32>(), self.first_sum());
@@ -86,7 +86,7 @@ impl WarpTile {
     }
 
     /// Like [`store`](Self::store), for sums that are the transpose of the output.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn store_transposed<const R: usize>(&self, epilogue: &Epilogue, sums: &[f32; R]) {
         const PITCH: u32 = 20;
         let (buffer, (row, col)) = (self.buffer.cast::<f32>(), self.first_sum());
@@ -136,7 +136,7 @@ impl WarpTile {
 
     /// The fast way: finishes the sums in registers, and lets TMA write them while the warp goes
     /// on to its next tile.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn send<const R: usize>(&self, c: Tensor, epilogue: &Epilogue, sums: &mut [f32; R]) {
         self.wait_for_buffer::<0>();
         if !epilogue.bias.base.is_null() {
@@ -160,7 +160,7 @@ impl WarpTile {
     }
 
     /// Like [`send`](Self::send), for sums that are the transpose of an f32 output.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn send_transposed<const R: usize>(
         &self,
         c: Tensor,
@@ -237,7 +237,7 @@ impl WarpTile {
         self.buffer.add(index as u32 % 2 * BOX_BYTES)
     }
 
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     fn send_box(&self, c: Tensor, buffer: Shared<u8>, [col, row]: [u32; 2]) {
         tma::fence_shared();
         warp::sync_warp();
@@ -255,7 +255,7 @@ impl WarpTile {
     }
 
     /// Undoes the scaling of split operands.
-    #[inline(always)]
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
     pub fn unscale<const R: usize>(&self, findings: &Findings, sums: &mut [f32; R]) {
         let row = self.row + self.first_sum().0;
         let by_row = [findings.a.unscale(self.batch, row), findings.a.unscale(self.batch, row + 8)];
