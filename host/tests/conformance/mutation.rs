@@ -28,7 +28,11 @@ fn survivors(name: &str) -> Vec<SyncPoint> {
             }
         }
     }
-    assert_eq!(is_needed.is_empty(), !is_selected(name), "{name} must have barriers");
+    assert_eq!(
+        is_needed.is_empty(),
+        !is_selected(name),
+        "no kernel `{name}`, or it has no barrier"
+    );
     for (point, &needed) in &is_needed {
         println!("{point}: {}", if needed { "needed" } else { "SURVIVED" });
     }
@@ -36,16 +40,15 @@ fn survivors(name: &str) -> Vec<SyncPoint> {
 }
 
 #[test]
-fn the_pipelined_rung_needs_every_barrier() {
-    assert_eq!(survivors("pipelined-64x128x16"), []);
+fn the_ladder_needs_every_barrier() {
+    for rung in ["shared-16", "register-64x64x8", "pipelined-64x128x16", "mma", "wgmma-128x128"] {
+        assert_eq!(survivors(rung), []);
+    }
 }
 
 #[test]
-fn the_wgmma_rung_needs_every_barrier() {
-    assert_eq!(survivors("wgmma-128x128"), []);
-}
-
-#[test]
-fn the_persistent_kernel_needs_every_barrier() {
-    assert_eq!(survivors("hopper-64x128"), []);
+fn the_fast_kernels_need_every_barrier() {
+    for kernel in ["simt-64x64x8", "mma-64x64", "hopper-64x128", "hopper-64x128-pingpong"] {
+        assert_eq!(survivors(kernel), []);
+    }
 }
