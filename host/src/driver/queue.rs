@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cust::event::EventFlags;
@@ -13,7 +13,7 @@ use super::device::Cuda;
 use super::event::Event;
 use super::graph::CudaGraph;
 use super::status::call;
-use crate::runtime::{Call, Queue, Replay, Timestamp, lock};
+use crate::runtime::{Call, Nodes, Queue, Replay, Timestamp, lock};
 use crate::{LaunchShape, Ptx, Result};
 
 pub(super) struct CudaQueue {
@@ -144,6 +144,31 @@ impl Queue for CudaQueue {
         fence.capturing = false;
         // SAFETY: the stream is live.
         Ok(Box::new(unsafe { CudaGraph::end_capture(&self.device.context, self.stream) }?))
+    }
+
+    unsafe fn record_after(&self, mut nodes: Nodes, also: bool) -> Result<Nodes> {
+        let _entered = self.device.context.enter()?;
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let (stream, mut latest, mut count) = (self.stream, null(), 0);
+        // SAFETY: the driver's list lasts until the next call on the stream, and a handle is as
+        // large as a `usize`. The caller vouches for `nodes`.
+        unsafe {
+            let (id, graph) = (null_mut(), null_mut());
+            call!(cuStreamGetCaptureInfo_v2(
+                stream,
+                &mut status,
+                id,
+                graph,
+                &mut latest,
+                &mut count
+            ))?;
+            let latest = (0..count).map(|index| latest.add(index).read() as usize).collect();
+            if !(also && nodes.is_empty()) {
+                let (list, replace) = (nodes.as_mut_ptr().cast(), u32::from(!also));
+                call!(cuStreamUpdateCaptureDependencies(stream, list, nodes.len(), replace))?;
+            }
+            Ok(latest)
+        }
     }
 
     fn captured_by_owner(&self) -> bool {

@@ -89,6 +89,17 @@ pub(crate) trait Queue: Any + Send + Sync {
         Err(not_on_cpu("graph capture"))
     }
 
+    /// During a capture, makes the next work follow `nodes`: besides the latest work if `also`,
+    /// else instead. Returns the nodes that it would have followed. A device that replays work in
+    /// order has none.
+    ///
+    /// # Safety
+    ///
+    /// The nodes must be of this capture, and work that is left unordered must not race.
+    unsafe fn record_after(&self, _nodes: Nodes, _also: bool) -> Result<Nodes> {
+        Ok(Nodes::new())
+    }
+
     /// Whether the owner of a borrowed stream is capturing it.
     fn captured_by_owner(&self) -> bool {
         false
@@ -103,6 +114,9 @@ pub(crate) trait Queue: Any + Send + Sync {
         None
     }
 }
+
+/// Handles of work in a graph that is being captured.
+pub(crate) type Nodes = Vec<usize>;
 
 /// Recorded work.
 pub(crate) trait Replay: Send + Sync {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::Buffer;
 use super::backend::Replay;
+use super::branch::Branch;
 use super::buffer::Access;
 use super::scratch::Scratch;
 use super::stream::this_thread;
@@ -25,6 +26,7 @@ pub struct Graph {
 /// A capture in progress.
 pub(super) struct Capture {
     pub thread: usize,
+    pub other_branch: Branch,
     buffers: HashMap<u64, (Arc<Buffer>, Access)>,
 }
 
@@ -54,7 +56,9 @@ impl Stream {
             return Err(Error::StreamBusy { op: "capture", problem });
         }
         self.timeline.queue.begin_capture()?;
-        state.capture = Some(Capture { thread: this_thread(), buffers: HashMap::new() });
+        let other_branch = Branch::default();
+        state.capture =
+            Some(Capture { thread: this_thread(), other_branch, buffers: HashMap::new() });
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Devices and streams, and what an operator needs to put work on them.
 
 mod backend;
+mod branch;
 mod buffer;
 mod cpu;
 mod device;
@@ -20,7 +21,7 @@ mod work;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[cfg(cuda_backend)]
-pub(crate) use backend::{Backend, Call, Queue, Replay, Timestamp};
+pub(crate) use backend::{Backend, Call, Nodes, Queue, Replay, Timestamp};
 pub(crate) use buffer::Buffer;
 pub use device::{Device, DeviceKind};
 pub use ferrotile_device::tma::TensorMap;
