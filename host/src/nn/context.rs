@@ -30,6 +30,9 @@ pub(super) struct Fusion {
     pub gate: Option<f32>,
     /// Leave the bias's gradient to the optimiser's launch.
     pub defers_bias: bool,
+    /// The network vouches that nothing needs the parameters' gradients, or overwrites what they
+    /// are made from, until its backward pass ends.
+    pub learns_aside: bool,
 }
 
 impl<'a> Context<'a> {
@@ -95,6 +98,12 @@ impl<'a> Context<'a> {
     /// What multiplies the input's gradient where the input is positive, if that is fused.
     pub(super) fn gate(&self) -> Option<f32> {
         self.fusion.gate.map(|scale| if self.is_training() { scale } else { 1.0 })
+    }
+
+    /// Enqueues the work on the parameters' gradients: in a graph, beside the rest of the pass.
+    pub(super) fn learn(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
+        // SAFETY: the network has vouched for the operands, and rejoins at the end of its pass.
+        if self.fusion.learns_aside { unsafe { self.stream.aside(enqueue) } } else { enqueue() }
     }
 
     /// Applies the fused dropout, if there is one, in place.

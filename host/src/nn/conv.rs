@@ -77,7 +77,7 @@ impl Layer for Conv2d {
         let Backward { input: x, output_gradient: dy, .. } = pass;
         let (dw, db) = weight_and_bias_of(OP, pass.parameter_gradients, self.has_bias)?;
         let plain = self.shaped(context.convolution());
-        plain.weight_gradient(context.stream(), x, dy, dw, db)?;
+        context.learn(|| plain.weight_gradient(context.stream(), x, dy, dw, db))?;
 
         let Some(dx) = pass.input_gradient else { return Ok(()) };
         let (weight, _) = weight_and_bias_of(OP, pass.parameters.iter().copied(), self.has_bias)?;

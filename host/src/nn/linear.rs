@@ -66,17 +66,14 @@ impl Layer for Linear {
         let (dw, db) = weight_and_bias_of(OP, pass.parameter_gradients, self.has_bias)?;
         let (stream, x, dy) = (context.stream(), pass.input, pass.output_gradient);
         require_shape(OP, "the output's gradient", dy.shape(), &self.output_shape(x.shape())?)?;
-        if let Some(dx) = pass.input_gradient {
-            let product = match context.gate() {
-                Some(scale) => context.gemm().alpha(scale).relu_gradient(x),
-                None => context.gemm(),
-            };
-            product.run_as("linear dX", stream, dy, weight, dx)?;
-        }
-        context.gemm().run_as("linear dW", stream, dy.t(), x, dw)?;
-        match db {
-            Some(db) if !context.fusion.defers_bias => bias_gradient(stream, dy, db),
-            _ => Ok(()),
-        }
+        context.learn(|| {
+            context.gemm().run_as("linear dW", stream, dy.t(), x, dw)?;
+            db.filter(|_| !context.fusion.defers_bias)
+                .map_or(Ok(()), |db| bias_gradient(stream, dy, db))
+        })?;
+
+        let (plain, Some(dx)) = (context.gemm(), pass.input_gradient) else { return Ok(()) };
+        let gated = context.gate().map_or(plain, |scale| plain.alpha(scale).relu_gradient(x));
+        gated.run_as("linear dX", stream, dy, weight, dx)
     }
 }

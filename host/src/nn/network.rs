@@ -238,6 +238,19 @@ impl Network {
             return Err(Error::argument(OP, "a backward pass needs a forward pass of its batch"));
         };
         require_shape(OP, "the gradient", output_gradient.shape(), self.output(rows)?.shape())?;
+        let outcome = self.backward_by_stage(stream, input, output_gradient, mode, defer_biases);
+        outcome.and(stream.rejoin())
+    }
+
+    fn backward_by_stage(
+        &mut self,
+        stream: &Stream,
+        input: View<'_>,
+        output_gradient: View<'_>,
+        mode: Mode,
+        defer_biases: bool,
+    ) -> Result<()> {
+        let rows = input.shape()[0];
         // Nothing before the first layer that learns needs a gradient.
         let Some(first_learner) = self.slots.first().map(|slot| slot.layer) else { return Ok(()) };
 
@@ -264,7 +277,10 @@ impl Network {
             };
             let mut context = self.settings.context(stream, &self.steps, mode, stage);
             let defers_bias = defer_biases && slots().any(|slot| slot.is_deferrable);
-            context.fusion = Fusion { defers_bias, ..context.fusion };
+            // Every stage has gradients of its own, so those before it leave its operands alone.
+            let learns_aside =
+                stage.first > first_learner && plan::is_product(&self.layers, stage.first);
+            context.fusion = Fusion { defers_bias, learns_aside, ..context.fusion };
             self.layers[stage.first].backward(&context, pass)?;
         }
         Ok(())

@@ -28,9 +28,12 @@ pub(super) fn downcast<T: Layer>(layers: &[Box<dyn Layer>], index: usize) -> Opt
     (&**layers.get(index)? as &dyn Any).downcast_ref()
 }
 
+pub(super) fn is_product(layers: &[Box<dyn Layer>], index: usize) -> bool {
+    downcast::<Linear>(layers, index).is_some() || downcast::<Conv2d>(layers, index).is_some()
+}
+
 pub(super) fn stages(layers: &[Box<dyn Layer>]) -> Vec<Stage> {
-    let is_product =
-        |at| downcast::<Linear>(layers, at).is_some() || downcast::<Conv2d>(layers, at).is_some();
+    let is_product = |at| is_product(layers, at);
     let is_pool = |at| downcast::<MaxPool2d>(layers, at).is_some();
     let dropout_at = |at| downcast::<Dropout>(layers, at).copied();
     // A flatten at the very end stays, since the network needs a stage to hold its output.

@@ -147,7 +147,7 @@ fn profile_names_each_launch(device: &Device) -> Result<()> {
 
     // No ReLU, flatten, dropout gradient or bias gradient has a launch of its own.
     let step = "conv2d, conv2d, max_pool, linear, dropout, linear, cross_entropy, \
-        linear dX, linear dW, linear dX, linear dW, max_pool dX, conv2d dW, conv2d dX, conv2d dW, \
+        linear dW, linear dX, linear dW, linear dX, max_pool dX, conv2d dW, conv2d dX, conv2d dW, \
         optimizer";
     let names: Vec<_> = records.iter().map(|record| record.name).collect();
     assert!(names.join(", ").starts_with(&format!("gather, {step}, {step}, ")), "{names:?}");
