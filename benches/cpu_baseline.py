@@ -84,7 +84,9 @@ def main() -> None:
     for model in options.model or ["mlp", "cnn"]:
         theirs, ours = [], []
         for _ in range(options.rounds):
-            theirs.append(len(labels) * pytorch_seconds_an_image(model, images, labels, options.steps))
+            theirs.append(
+                len(labels) * pytorch_seconds_an_image(model, images, labels, options.steps)
+            )
             ours.append(len(labels) * ferrotile_seconds_an_image(model, options))
         row = {"pytorch_s": min(theirs), "ferrotile_s": min(ours), "ratio": min(ours) / min(theirs)}
         rounded = {key: round(value, 3) for key, value in row.items()}

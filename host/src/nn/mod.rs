@@ -37,6 +37,7 @@ mod parameter;
 mod plan;
 mod pool;
 mod sequential;
+mod slots;
 mod storage;
 
 pub use activation::{Dropout, LogSoftmax, Relu};

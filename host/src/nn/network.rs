@@ -1,14 +1,12 @@
 //! Layers with the memory to run them.
 
-use std::collections::HashSet;
-
-use ferrotile_kernels::layers::optimizer::MAX_BIASES;
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 use super::context::Fusion;
 use super::plan::{self, Stage};
-use super::{Backward, Context, Flatten, Layer, Linear, Sequential, Storage};
+use super::slots::{Slot, find, lay_out, views};
+use super::{Backward, Context, Flatten, Layer, Sequential, Storage};
 use crate::ops::{PendingBias, StepCounter, require_shape};
 use crate::{DType, Error, Precision, Result, Stream, Tensor, View, ViewMut};
 
@@ -46,16 +44,6 @@ pub struct Network {
     pub(crate) steps: StepCounter,
     /// The batch size and mode of the forward pass that the activations are from.
     last_pass: Option<(usize, Mode)>,
-}
-
-/// A parameter's place among the network's.
-#[derive(Debug)]
-pub(crate) struct Slot {
-    pub name: String,
-    pub storage: Storage,
-    layer: usize,
-    /// Whether it is a bias whose gradient an optimiser's launch can sum. Those lie last.
-    is_deferrable: bool,
 }
 
 #[derive(Debug)]
@@ -225,7 +213,7 @@ impl Network {
         Ok(rows)
     }
 
-    /// A backward pass. With `defer_biases`, it leaves [`Self::pending_biases`] unsummed.
+    /// A backward pass. With `defer_biases`, it leaves some biases' gradients to the update.
     pub(crate) fn run_backward(
         &mut self,
         stream: &Stream,
@@ -286,9 +274,9 @@ impl Network {
         Ok(())
     }
 
-    /// The parameters and their gradients. After a backward pass from `output_gradient` that
-    /// deferred biases, also those.
-    pub(crate) fn pending_biases<'a>(
+    /// What an update needs: the parameters, their gradients, and the biases that a backward pass
+    /// from `output_gradient` has deferred, if one is given.
+    pub(crate) fn update_operands<'a>(
         &'a mut self,
         output_gradient: Option<View<'a>>,
     ) -> Result<(&'a mut Tensor, &'a Tensor, Vec<PendingBias<'a>>)> {
@@ -315,42 +303,6 @@ impl Network {
             }
         }
     }
-}
-
-/// Places the parameters in one array, and returns them in layer order, with its length.
-fn lay_out(from: &Sequential) -> Result<(Vec<Slot>, usize)> {
-    let (mut slots, mut names, mut deferred) = (Vec::new(), HashSet::new(), 0);
-    for (layer, parameters) in from.parameters().enumerate() {
-        let is_linear = plan::downcast::<Linear>(&from.layers, layer).is_some();
-        for (index, parameter) in parameters.iter().enumerate() {
-            let name = parameter.name().to_owned();
-            if !names.insert(name.clone()) {
-                return Err(Error::argument(OP, format!("two parameters are called `{name}`")));
-            }
-            let is_deferrable = is_linear && index == 1 && deferred < MAX_BIASES;
-            deferred += usize::from(is_deferrable);
-            let storage = Storage::new(parameter.shape(), true)?;
-            slots.push(Slot { name, storage, layer, is_deferrable });
-        }
-    }
-    let mut length = 0;
-    for last in [false, true] {
-        for slot in slots.iter_mut().filter(|slot| slot.is_deferrable == last) {
-            slot.storage.start = length;
-            length += slot.storage.len;
-        }
-    }
-    Ok((slots, length))
-}
-
-fn find<'a>(slots: &'a [Slot], name: &str) -> Result<&'a Storage> {
-    let slot = slots.iter().find(|slot| slot.name == name);
-    let missing = || Error::argument(OP, format!("it has no parameter `{name}`"));
-    slot.map(|slot| &slot.storage).ok_or_else(missing)
-}
-
-fn views<'a>(slots: &[Slot], layer: usize, array: &'a Tensor) -> Result<Vec<View<'a>>> {
-    slots.iter().filter(|slot| slot.layer == layer).map(|slot| slot.storage.view(array)).collect()
 }
 
 fn as_input<'a>(stage: &Stage, view: View<'a>) -> Result<View<'a>> {

@@ -57,7 +57,7 @@ impl Optimizer {
         network: &mut Network,
         output_gradient: Option<View<'_>>,
     ) -> Result<()> {
-        let (values, gradients, biases) = network.pending_biases(output_gradient)?;
+        let (values, gradients, biases) = network.update_operands(output_gradient)?;
         self.steps.tick();
         let (formula, rate, step) = (self.formula, &self.rate, self.steps.current());
         let update = Update { formula, rate, step, gradients, biases: &biases };
