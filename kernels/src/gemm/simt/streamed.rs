@@ -14,7 +14,7 @@ use super::sums::{add_product, fragment, lane_position};
 use crate::gemm::{Tile, TmaArgs};
 
 /// An `M` by `N` tile, of which a thread has `ROWS` by `COLS` sums. Each of the `TEAMS` has
-/// `STAGES` stages, and the innermost loop's body is `UNROLL` steps long.
+/// `STAGES` stages.
 pub struct Streamed<
     const M: u32,
     const N: u32,
@@ -22,7 +22,6 @@ pub struct Streamed<
     const COLS: usize,
     const TEAMS: u32,
     const STAGES: u32,
-    const UNROLL: u32,
 >;
 
 impl<
@@ -32,13 +31,15 @@ impl<
     const COLS: usize,
     const TEAMS: u32,
     const STAGES: u32,
-    const UNROLL: u32,
-> Streamed<M, N, ROWS, COLS, TEAMS, STAGES, UNROLL>
+> Streamed<M, N, ROWS, COLS, TEAMS, STAGES>
 {
     const TEAM_THREADS: u32 = {
         assert!(M.is_multiple_of(4 * ROWS as u32) && N.is_multiple_of(8 * COLS as u32));
         M * N / (ROWS * COLS) as u32
     };
+    /// The steps in the innermost loop's body, for 256 multiply-adds. In a longer one, ptxas mixes
+    /// the steps and loses the operands that neighbouring multiply-adds share.
+    const UNROLL: u32 = 256 / (ROWS * COLS) as u32;
     /// Threads take rows and columns in fours, by turns. This is from one four to the next.
     const ROW_GAP: u32 = 4 * M / ROWS as u32;
     const COL_GAP: u32 = 4 * N / COLS as u32;
@@ -139,14 +140,17 @@ impl<
         };
         let (mut first, mut now) = (0, read(0, 0));
         loop {
-            for step in 1..UNROLL + 1 {
+            for step in 1..Self::UNROLL + 1 {
                 // The last read wraps round, to stay inside the stage.
-                let coming =
-                    if step < UNROLL { read(first, step) } else { read((first + step) % K, 0) };
+                let coming = if step < Self::UNROLL {
+                    read(first, step)
+                } else {
+                    read((first + step) % K, 0)
+                };
                 add_product(sums, now.0, now.1);
                 now = coming;
             }
-            first += UNROLL;
+            first += Self::UNROLL;
             if first >= steps {
                 return;
             }

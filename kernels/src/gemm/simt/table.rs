@@ -32,9 +32,9 @@ macro_rules! portable {
 macro_rules! streamed {
     (
         $m:literal x $n:literal x $k:literal, sums: $rows:literal x $cols:literal,
-        stages: $stages:literal, unroll: $unroll:literal, blocks: $blocks:literal, $speed:expr
+        stages: $stages:literal, blocks: $blocks:literal, $speed:expr
     ) => {{
-        type Loop = Streamed<$m, $n, $rows, $cols, { $k / K }, $stages, $unroll>;
+        type Loop = Streamed<$m, $n, $rows, $cols, { $k / K }, $stages>;
         GemmKernel {
             name: concat!("streamed-", $m, "x", $n, "x", $k),
             tile: Loop::TILE,
@@ -74,19 +74,19 @@ macro_rules! tiny {
     }};
 }
 
-const LONG_K: Option<Speed> = speed(40.0, 450.0, 100.0);
-const MIDDLING_K: Option<Speed> = speed(40.0, 450.0, 100.0);
-const SHORT_K: Option<Speed> = speed(40.0, 250.0, 100.0);
+const LONG_K: Option<Speed> = speed(35.0, 500.0, 250.0);
+const MIDDLING_K: Option<Speed> = speed(40.0, 400.0, 300.0);
+const SHORT_K: Option<Speed> = speed(40.0, 280.0, 200.0);
 
 /// The kernels of this family.
 pub static KERNELS: &[GemmKernel] = &[
     portable!(128 x 128 x 8, blocks: 2, speed(378.0, 430.0, 3000.0)),
     portable!(64 x 64 x 8, blocks: 4, speed(325.0, 500.0, 2000.0)),
-    streamed!(128 x 128 x 32, sums: 8 x 16, stages: 3, unroll: 8, blocks: 2, speed(412.0, 2800.0, 3000.0)),
-    streamed!(64 x 128 x 128, sums: 8 x 16, stages: 2, unroll: 4, blocks: 1, speed(395.0, 5300.0, 2800.0)),
-    streamed!(64 x 64 x 32, sums: 8 x 4, stages: 2, unroll: 8, blocks: 5, speed(345.0, 900.0, 1300.0)),
-    streamed!(32 x 32 x 64, sums: 4 x 4, stages: 2, unroll: 8, blocks: 6, speed(260.0, 620.0, 900.0)),
-    streamed!(16 x 32 x 256, sums: 4 x 4, stages: 2, unroll: 8, blocks: 2, speed(215.0, 1250.0, 900.0)),
+    streamed!(128 x 128 x 32, sums: 8 x 16, stages: 3, blocks: 2, speed(416.0, 2750.0, 2500.0)),
+    streamed!(64 x 128 x 128, sums: 8 x 16, stages: 2, blocks: 1, speed(390.0, 5400.0, 2600.0)),
+    streamed!(64 x 64 x 32, sums: 8 x 4, stages: 2, blocks: 5, speed(360.0, 905.0, 1200.0)),
+    streamed!(32 x 32 x 32, sums: 4 x 4, stages: 2, blocks: 12, speed(220.0, 530.0, 400.0)),
+    streamed!(16 x 32 x 256, sums: 4 x 4, stages: 2, blocks: 2, speed(250.0, 1100.0, 620.0)),
     tiny!(F32, 4 x 2 x 1024, loaders: 256, LONG_K),
     tiny!(Tf32, 4 x 2 x 1024, loaders: 256, LONG_K),
     tiny!(Bf16, 4 x 2 x 1024, loaders: 256, LONG_K),
