@@ -21,18 +21,30 @@ pub struct Output {
 }
 
 impl Output {
-    /// The epilogue of one pixel, whose rows are its runs of `run` channels.
+    /// Where the pixel at an image, y and x starts, in the output and in the gate.
+    #[inline(always)]
+    pub(super) fn indices(&self, [image, y, x]: [u32; 3]) -> [u64; 2] {
+        let index = |matrix: &Matrix, y_stride| matrix.index(image, x, 0) + u64::from(y) * y_stride;
+        [index(&self.epilogue.c, self.y_strides[0]), index(&self.epilogue.gate, self.y_strides[1])]
+    }
+
+    /// The epilogue of row `pixel`, as [`Self::at`] gives it.
     #[inline(always)]
     pub(super) fn of_pixel(&self, pixel: u32, run: u32) -> Epilogue {
-        let (all, [image, y, x]) = (&self.epilogue, self.pixels.position(pixel));
-        let moved = |matrix: Matrix, y_stride: u64, float: Float| {
-            let index = matrix.index(image, x, 0) + u64::from(y) * y_stride;
+        self.at(self.pixels.position(pixel), run)
+    }
+
+    /// The epilogue of one pixel, whose rows are its runs of `run` channels.
+    #[inline(always)]
+    pub(super) fn at(&self, position: [u32; 3], run: u32) -> Epilogue {
+        let (all, [in_output, in_gate]) = (&self.epilogue, self.indices(position));
+        let moved = |matrix: Matrix, index: u64, float: Float| {
             let base = matrix.base.byte_add(index * u64::from(float.bytes()));
             Matrix { base, row_stride: u64::from(run) * matrix.col_stride, ..matrix }
         };
         Epilogue {
-            c: moved(all.c, self.y_strides[0], all.c_type),
-            gate: moved(all.gate, self.y_strides[1], all.gate_type),
+            c: moved(all.c, in_output, all.c_type),
+            gate: moved(all.gate, in_gate, all.gate_type),
             bias: Matrix { row_stride: u64::from(run) * all.bias.col_stride, ..all.bias },
             rows: all.cols / run,
             cols: run,

@@ -115,7 +115,7 @@ pub(super) unsafe fn correlate(
                 sums: Global::from_address(sums.address),
                 elements: unravel([1, rows.len(), outputs]),
                 first: rows.start as u32,
-                output: problem.kernel_output(),
+                output: problem.kernel_output(true),
             };
             let threads = FINISH.info.threads;
             let shape = LaunchShape::linear(args.elements.len.div_ceil(threads), threads);

@@ -1,7 +1,7 @@
 //! Plans and launches Hopper's kernels for stride 1, which work on bands of the images.
 
 use ferrotile_kernels::conv::halo::{
-    Bands, CORRELATIONS, GRADIENTS, HaloCorrelationArgs, HaloGradientArgs, MOST_STEPS, OUTPUTS,
+    Bands, CORRELATIONS, GRADIENTS, HaloCorrelationArgs, HaloGradientArgs, MOST_LINES, OUTPUTS,
     PART, PIXEL_BYTES, SLOTS, STAGING_BYTES, filter_box,
 };
 use ferrotile_kernels::conv::{Implicit, Partials};
@@ -122,11 +122,11 @@ impl<A> Plan<A> {
     fn bands(&self, windows: &Windows) -> Bands {
         let (cut, narrow) = (&self.cut, |size: usize| size as u32);
         let pitch = cut.box_size()[1];
-        // Taps that run backwards start at the far side of the box.
+        // Taps that run backwards, which they do along both axes or neither, start at the far side of the box.
         let [down, across] = [0, 1].map(|i| if windows.dilation[i] < 0 { cut.halo[i] } else { 0 });
         let tap_step = |i: usize, pixels: usize| match windows.taps[i] {
             1 => 0,
-            _ => windows.dilation[i] * (pixels * PIXEL) as i32,
+            _ => windows.dilation[i].unsigned_abs() * narrow(pixels * PIXEL),
         };
         Bands {
             grid: unravel(cut.grid(windows)),
@@ -135,7 +135,6 @@ impl<A> Plan<A> {
             pitch: Divisor::new(narrow(pitch)),
             corner: [windows.origin[0] - down as i32, windows.origin[1] - across as i32],
             taps: windows.taps.map(narrow),
-            first_tap: narrow((down * pitch + across) * PIXEL),
             tap_steps: [tap_step(0, pitch), tap_step(1, 1)],
             box_bytes: narrow(cut.box_bytes()),
             plane_bytes: narrow(cut.plane_bytes()),
@@ -199,7 +198,7 @@ impl Plan<HaloCorrelationArgs> {
             };
             let cuts = Cut::of_each_height(windows, width, rows);
             Self::best(entry, windows, card, [outputs.div_ceil(cols), room], cuts, demand)
-                .filter(|_| steps <= MOST_STEPS as usize)
+                .filter(|_| windows.taps[0] * planes <= MOST_LINES as usize)
         };
         let plans = settings.runnable(CORRELATIONS, card).filter_map(plan);
         plans.min_by_key(|plan| plan.clocks).filter(|_| outputs.is_multiple_of(4))
@@ -228,7 +227,8 @@ impl Plan<HaloCorrelationArgs> {
             filters: work.tensor_map(&spec.swizzle(PIXEL_BYTES).l2_promotion(128))?,
             bands: self.bands(windows),
             planes: filters.channels() as u32 / channels,
-            output: problem.kernel_output(),
+            reversed: (windows.dilation[0] < 0).into(),
+            output: problem.kernel_output(false),
         };
         // SAFETY: the caller's, and the stages fit.
         unsafe { work.launch(&self.entry.kernel, self.launch_shape(), &args) }

@@ -112,7 +112,7 @@ unsafe fn launch_correlation(
         let args = CorrelationArgs {
             patches: windows.patches(),
             filters: problem.filters.whole().patches(),
-            output: problem.kernel_output(),
+            output: problem.kernel_output(true),
             shape,
             rounding: settings.rounding(),
         };

@@ -51,14 +51,15 @@ impl Correlation {
         Self { windows, filters, gate: Images::NONE, ..*self }
     }
 
-    /// The output and the fused work, as kernels take them.
-    pub fn kernel_output(&self) -> Output {
+    /// The output and the fused work, as kernels take them. With `flatten`, pixels that are evenly
+    /// spaced are put in one row.
+    pub fn kernel_output(&self, flatten: bool) -> Output {
         let flat =
             |images: Images| if images.is_none() { Some(images) } else { images.flattened() };
         let has_runs = [self.output, self.gate, self.bias]
             .iter()
             .all(|images| images.is_none() || images.has_runs_of(4));
-        let flattened = flat(self.output).zip(flat(self.gate)).filter(|_| has_runs);
+        let flattened = flat(self.output).zip(flat(self.gate)).filter(|_| flatten && has_runs);
         let (output, gate) = flattened.unwrap_or((self.output, self.gate));
 
         let operand = |images: Images| {

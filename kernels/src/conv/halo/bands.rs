@@ -27,10 +27,8 @@ pub struct Bands {
     pub corner: [i32; 2],
     /// The taps of a window.
     pub taps: [u32; 2],
-    /// The byte of a plane at which the first tap starts.
-    pub first_tap: u32,
     /// The bytes from one tap to the next.
-    pub tap_steps: [i32; 2],
+    pub tap_steps: [u32; 2],
     /// The part of a plane that TMA fills. The rest is read for the gaps alone, and holds zeros.
     pub box_bytes: u32,
     /// A whole plane: a multiple of 1024.
@@ -70,8 +68,7 @@ impl Bands {
     /// The byte of a plane at which tap `(r, s)` starts.
     #[inline(always)]
     pub(super) fn tap(&self, r: u32, s: u32) -> u32 {
-        let [down, across] = self.tap_steps;
-        self.first_tap.wrapping_add_signed(r as i32 * down + s as i32 * across)
+        r * self.tap_steps[0] + s * self.tap_steps[1]
     }
 }
 

@@ -1,7 +1,7 @@
 //! The correlation, for filters that fit shared memory and stay there throughout.
 //!
-//! One warp loads. Three warpgroups take 64 outputs each in rotation, and pass a turn round so
-//! that one has the tensor cores to itself while the other two write their results.
+//! One warp loads. Three warpgroups take 64 outputs each in rotation, and pass a turn round
+//! that keeps them out of step, so that some multiply while another writes its results.
 
 use ferrotile_device::mma::Operand;
 use ferrotile_device::tma::{self, Tensor, TensorMap};
@@ -9,19 +9,20 @@ use ferrotile_device::wgmma::{self, Accumulator, Descriptor};
 use ferrotile_device::{Shared, grid, thread, warp};
 
 use super::bands::{Bands, Lap, PIXEL_BYTES, barrier, fill};
+use super::writer::Writer;
 use crate::conv::Output;
 
 /// The outputs, gaps included, that a warpgroup takes at a time.
 pub const PART: u32 = 64;
-/// The most taps times planes.
-pub const MOST_STEPS: u32 = 64;
+/// The most lines of taps, over all planes.
+pub const MOST_LINES: u32 = 64;
 const CONSUMERS: u32 = 3;
 const CONSUMER_WARPS: u32 = 4 * CONSUMERS;
 pub(super) const THREADS: u32 = (CONSUMER_WARPS + 1) * warp::SIZE;
 
-/// The first barrier of each kind: for the filters of a step, and for a stage or a warpgroup.
+/// The first barrier of each kind: for the filters of a line, and for a stage or a warpgroup.
 const FILTERS: u32 = 0;
-const FULL: u32 = FILTERS + MOST_STEPS;
+const FULL: u32 = FILTERS + MOST_LINES;
 const EMPTY: u32 = FULL + Bands::MOST_STAGES;
 const TURN: u32 = EMPTY + Bands::MOST_STAGES;
 
@@ -37,7 +38,9 @@ pub struct HaloCorrelationArgs {
     pub bands: Bands,
     /// The planes of a band.
     pub planes: u32,
-    /// Pixels by output channels, which are a multiple of four.
+    /// 1 if the last tap of the filters goes with the first of the box, else 0.
+    pub reversed: u32,
+    /// The results, as images with a multiple of four channels.
     pub output: Output,
 }
 
@@ -92,12 +95,11 @@ pub fn correlate<T: Operand, const R: usize, const RUNS: usize>(args: &HaloCorre
     }
 }
 
-/// Loads the first band, then the filters in `groups` groups of 16, then the other bands.
+/// Loads the first band, then the filters, then the other bands.
 #[inline(always)]
 fn produce(args: &HaloCorrelationArgs, stages: Shared<u8>, plane_channels: u32, groups: u32) {
-    let (bands, mut lap) = (&args.bands, Lap::default());
-    let (images, filters) = (Tensor::new(args, &args.images), Tensor::new(args, &args.filters));
-    let (tile, first) = bands.of_block();
+    let (bands, images) = (&args.bands, Tensor::new(args, &args.images));
+    let ((tile, first), mut lap) = (bands.of_block(), Lap::default());
     let mut band = first;
     while band < bands.grid.len {
         let (stage, full) = (stages.add(lap.stage * bands.stage_bytes), barrier(FULL + lap.stage));
@@ -107,18 +109,36 @@ fn produce(args: &HaloCorrelationArgs, stages: Shared<u8>, plane_channels: u32, 
             let corner = bands.box_corner(band, plane * plane_channels);
             images.load(stage.add(plane * bands.plane_bytes), corner, full);
         }
-
-        let steps = if band == first { bands.taps[0] * bands.taps[1] * args.planes } else { 0 };
-        for step in 0..steps {
-            barrier(FILTERS + step).arrive_expecting(groups * 16 * PIXEL_BYTES);
-            for group in 0..groups {
-                let to = Shared::base().add((step * groups + group) * 16 * PIXEL_BYTES);
-                let corner = [step * plane_channels, 0, 4 * (tile * groups + group), 0];
-                filters.load(to, corner.map(|at| at as i32), barrier(FILTERS + step));
-            }
+        if band == first {
+            load_filters(args, tile, plane_channels, groups);
         }
         lap.advance(bands);
         band += bands.sharers.value;
+    }
+}
+
+/// Loads `groups` groups of 16 filters, in the order in which [`multiply`] wants them.
+#[inline(always)]
+fn load_filters(args: &HaloCorrelationArgs, tile: u32, plane_channels: u32, groups: u32) {
+    const GROUP_BYTES: u32 = 16 * PIXEL_BYTES;
+    let (filters, [down, across]) = (Tensor::new(args, &args.filters), args.bands.taps);
+    let (mut to, mut plane, mut tap) = (Shared::base(), 0, 0);
+    for line in 0..args.planes * down {
+        barrier(FILTERS + line).arrive_expecting(across * groups * GROUP_BYTES);
+        let end = tap + across;
+        while tap < end {
+            let stored = if args.reversed != 0 { down * across - 1 - tap } else { tap };
+            let first = (stored * args.planes + plane) * plane_channels;
+            for group in 0..groups {
+                let corner = [first, 0, 4 * (tile * groups + group), 0];
+                filters.load(to, corner.map(|at| at as i32), barrier(FILTERS + line));
+                to = to.add(GROUP_BYTES);
+            }
+            tap += 1;
+        }
+        if tap == down * across {
+            (tap, plane) = (0, plane + 1);
+        }
     }
 }
 
@@ -129,49 +149,39 @@ fn consume<T: Operand, const R: usize, const RUNS: usize>(
     warp: u32,
 ) {
     let (bands, mut lap, own) = (&args.bands, Lap::default(), warp / 4);
-    let (tile, mut band) = bands.of_block();
+    let ((tile, mut band), lane) = (bands.of_block(), warp::lane());
+    let writer = Writer::<RUNS>::new(&args.output, 2 * R as u32 * tile + lane % 4 * 4);
     let (mut sums, mut part, mut turns) = (Accumulator::<R>::default(), own, 0);
     while band < bands.grid.len {
         let [image, top, left] = bands.start(band);
         let rows = bands.size[0].min(bands.positions[0] - top);
         let cols = bands.size[1].min(bands.positions[1] - left);
         let parts = ((rows - 1) * bands.pitch.value + cols).div_ceil(PART);
-        let release = || {
-            if warp::elect() {
-                barrier(EMPTY + lap.stage).arrive();
-            }
-        };
         barrier(FULL + lap.stage).wait(lap.parity);
         if part >= parts {
-            release();
+            arrive(EMPTY + lap.stage);
         }
 
         while part < parts {
+            let first = part * PART + warp % 4 * 16 + lane / 4;
+            let [(y, x), (lower_y, lower_x)] = [first, first + 8].map(|n| bands.pitch.divide(n));
+            let upper = writer.prepare([image, top + y, left + x], y < rows && x < cols);
+            let inside = lower_y < rows && lower_x < cols;
+            let lower = writer.prepare([image, top + lower_y, left + lower_x], inside);
+
             let start = stages.add(lap.stage * bands.stage_bytes + part * PART * PIXEL_BYTES);
             barrier(TURN + own).wait((turns + u32::from(own == 0)) % 2);
-            multiply::<T, R>(args, &mut sums, start, turns == 0);
-            if warp::elect() {
-                barrier(TURN + if own + 1 == CONSUMERS { 0 } else { own + 1 }).arrive();
-            }
-            wgmma::wait::<0>();
+            multiply::<T, R>(args, &mut sums, start, own, turns == 0);
             if part + CONSUMERS >= parts {
-                release();
+                arrive(EMPTY + lap.stage);
             }
 
-            let (sums, lane) = (*sums.sums(), warp::lane());
-            for half in 0..2 {
-                let number = part * PART + warp % 4 * 16 + 8 * half as u32 + lane / 4;
-                let (y, x) = bands.pitch.divide(number);
-                if y < rows && x < cols {
-                    let pixel =
-                        (image * bands.positions[0] + top + y) * bands.positions[1] + left + x;
-                    let mut runs = [[0.0; 4]; RUNS];
-                    for i in 0..4 * RUNS {
-                        runs[i / 4][i % 4] = sums[i / 2 * 4 + 2 * half + i % 2];
-                    }
-                    store(&args.output, pixel, 4 * RUNS as u32 * tile + lane % 4, runs);
-                }
+            let (sums, mut runs) = (*sums.sums(), [[[0.0; 4]; RUNS]; 2]);
+            for i in 0..R {
+                runs[i / 2 % 2][i / 8][i / 4 % 2 * 2 + i % 2] = sums[i];
             }
+            writer.store(upper, runs[0]);
+            writer.store(lower, runs[1]);
             (part, turns) = (part + CONSUMERS, turns + 1);
         }
         part -= parts;
@@ -180,52 +190,54 @@ fn consume<T: Operand, const R: usize, const RUNS: usize>(
     }
 }
 
-/// Starts every product of the outputs whose first row in the first plane is `start`.
+/// Has this warp arrive at a barrier.
+#[inline(always)]
+#[track_caller]
+fn arrive(index: u32) {
+    if warp::elect() {
+        barrier(index).arrive();
+    }
+}
+
+/// Has warpgroup `own` sum the outputs whose first row in the first plane is `start`. One
+/// warpgroup cannot issue such small products fast enough, so it soon lets the next one in.
 #[inline(always)]
 fn multiply<T: Operand, const R: usize>(
     args: &HaloCorrelationArgs,
     sums: &mut Accumulator<R>,
     start: Shared<u8>,
+    own: u32,
     is_first: bool,
 ) {
-    let (bands, [mut r, mut s, mut plane]) = (&args.bands, [0; 3]);
-    let mut step = 0;
-    while r < bands.taps[0] {
+    let (bands, lines) = (&args.bands, args.planes * args.bands.taps[0]);
+    let (mut plane, mut b) = (Descriptor::k_major(start), Descriptor::k_major(Shared::base()));
+    let (mut line, mut r, mut keep) = (0, 0, false);
+    while line < lines {
         if is_first {
-            barrier(FILTERS + step).wait(0);
+            barrier(FILTERS + line).wait(0);
         }
-        let a = Descriptor::k_major(start.add(bands.tap(r, s) + plane * bands.plane_bytes));
-        let b = Descriptor::k_major(Shared::base().add(step * 2 * R as u32 * PIXEL_BYTES));
-        wgmma::fence();
-        for slice in 0..4 {
-            let (a, b) = (a.byte_add(32 * slice), b.byte_add(32 * slice));
-            sums.multiply::<T, false, false>(a, b, step + slice > 0);
+        let (mut a, mut left) = (plane.byte_add(bands.tap(r, 0)), bands.taps[1]);
+        while left > 0 {
+            wgmma::fence();
+            for slice in 0..4 {
+                sums.multiply::<T, false, false>(
+                    a.byte_add(32 * slice),
+                    b.byte_add(32 * slice),
+                    keep,
+                );
+                keep = true;
+            }
+            wgmma::commit();
+            (a, b) = (a.byte_add(bands.tap_steps[1]), b.byte_add(2 * R as u32 * PIXEL_BYTES));
+            left -= 1;
         }
-        wgmma::commit();
-
-        (step, plane) = (step + 1, plane + 1);
-        if plane == args.planes {
-            (plane, s) = (0, s + 1);
+        if line == (lines - 1) / 3 {
+            arrive(TURN + if own + 1 == CONSUMERS { 0 } else { own + 1 });
         }
-        if s == bands.taps[1] {
-            (s, r) = (0, r + 1);
+        (line, r) = (line + 1, r + 1);
+        if r == bands.taps[0] {
+            (r, plane) = (0, plane.byte_add(bands.plane_bytes));
         }
     }
-}
-
-/// Writes every fourth run of four channels of `pixel`, from run number `first` on.
-#[inline(always)]
-fn store<const RUNS: usize>(output: &Output, pixel: u32, first: u32, mut runs: [[f32; 4]; RUNS]) {
-    if output.epilogue.has_runs_of_four != 0 {
-        return output.of_pixel(pixel, 4).store_runs(0, first, 4, 0, runs);
-    }
-    // Registers cannot be indexed at run time, so the runs queue up for one copy of the code.
-    let (epilogue, mut channel) = (output.of_pixel(pixel, 1), 4 * first);
-    while channel < epilogue.rows.min(4 * first + 16 * RUNS as u32) {
-        epilogue.store_runs(0, channel, 1, 0, runs[0].map(|sum| [sum]));
-        for i in 1..RUNS {
-            runs[i - 1] = runs[i];
-        }
-        channel += 16;
-    }
+    wgmma::wait::<0>();
 }

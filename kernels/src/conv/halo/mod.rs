@@ -17,9 +17,10 @@
 mod bands;
 mod correlate;
 mod gradient;
+mod writer;
 
 pub use bands::{Bands, PIXEL_BYTES, STAGING_BYTES};
-pub use correlate::{HaloCorrelationArgs, MOST_STEPS, PART, filter_box};
+pub use correlate::{HaloCorrelationArgs, MOST_LINES, PART, filter_box};
 use ferrotile_device::mma::{Bf16, F16, Tf32};
 use ferrotile_device::{Arch, kernel};
 pub use gradient::{HaloGradientArgs, OUTPUTS, SLOTS};
