@@ -5,6 +5,7 @@
 
 Every tensor is channels-last. There is no bias, since PyTorch would add and sum it in kernels of
 its own. Each pass is replayed from a CUDA graph, on inputs that take turns.
+`ferrotile bench ops --precision bf16` times our three passes of the first layer.
 """
 
 import json

@@ -69,7 +69,7 @@ pub static CORRELATIONS: &[Implicit<CorrelationArgs>] = table! {
     Bf16 | F16 | Tf32 =>
         { 128 x 32 x 128, warps: [4, 1, 1], stages: 3, blocks: 3, clocks: 800 }
     F32 => { 128 x 64 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, clocks: 1600 }
-    F32 => { 128 x 32 x 64, warps: [4, 1, 1], stages: 3, blocks: 3, clocks: 900 }
+    F32 => { 128 x 32 x 64, warps: [4, 1, 1], stages: 3, blocks: 3, clocks: 1000 }
 };
 
 /// Tiles of output channels by taps.
