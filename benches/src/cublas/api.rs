@@ -1,6 +1,6 @@
 //! The few functions of cuBLAS and cuBLASLt that the benchmarks call, found at run time.
 
-use std::ffi::{OsString, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -104,7 +104,7 @@ fn usual_folders() -> Vec<PathBuf> {
     toolkits.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
 
     let mut pythons = named(&["VIRTUAL_ENV", "CONDA_PREFIX"]);
-    let path = env::var_os("PATH").unwrap_or_else(OsString::new);
+    let path = env::var_os("PATH").unwrap_or_default();
     pythons.extend(env::split_paths(&path).filter_map(|bin| bin.parent().map(Path::to_owned)));
     pythons.extend(env::home_dir().map(|home| home.join(".local")));
     let wheels = (pythons.iter().flat_map(|prefix| children(&prefix.join("lib"), "python")))
