@@ -86,6 +86,8 @@ impl Shape {
             band: Divisor::new(band),
             short_band: Divisor::new((down % band).max(1)),
             whole_bands: down / band,
+            last_col: across - 1,
+            unused: 0,
         };
         let k_per_split = k.div_ceil(tile[2]).div_ceil(splits) * tile[2];
         Self { m, n, k, batch, splits, k_per_split, order }
@@ -95,8 +97,9 @@ impl Shape {
 /// About the side of the square of C that a large card works on at one time.
 const BAND_ROWS: u32 = 2048;
 
-/// Tile numbers run down a band of a few rows of tiles before moving right, so that blocks which
-/// run together share both operands in L2. All these count tiles.
+/// Tile numbers run down a band of a few rows of tiles before moving along it, and each band
+/// starts where the last ended, so that blocks which run together share both operands in L2.
+/// All these count tiles.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 struct TileOrder {
@@ -107,6 +110,9 @@ struct TileOrder {
     band: Divisor,
     short_band: Divisor,
     whole_bands: u32,
+    last_col: u32,
+    /// Keeps [`Shape`] a multiple of 8 bytes.
+    unused: u32,
 }
 
 /// The arguments of a kernel that loads its operands by address.
@@ -191,6 +197,7 @@ impl Tile {
             true => order.band.divide(index),
             false => order.short_band.divide(index),
         };
+        let col = if bands_above % 2 == 0 { col } else { order.last_col - col };
         let top = bands_above * order.band.value;
         let k_start = split * shape.k_per_split;
         Self {

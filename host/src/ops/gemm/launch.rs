@@ -115,10 +115,13 @@ impl Product<'_> {
     ) -> Result<PersistentArgs> {
         let (Plan { cluster, swapped, .. }, [m, n, _]) = (*self.plan, self.plan.kernel.tile);
         let bytes = sides[0].operand.float.bytes();
-        let boxes = [hopper::boxes(m, bytes, cluster[1]), hopper::boxes(n, bytes, cluster[0])];
+        let boxes = [
+            hopper::boxes(m, bytes, cluster[1]),
+            hopper::boxes(hopper::loaded_lines(n), bytes, cluster[0]),
+        ];
 
         let by_tma =
-            self.output.for_tma().and_then(|c| Some((c, hopper::output_box(c.float, swapped)?)));
+            self.output.for_tma().and_then(|c| Some((c, hopper::output_box(n, c.float, swapped)?)));
         let ([rows, cols], matrices) = (self.output.size, self.shape.batch * self.shape.splits);
         let c_map =
             by_tma.map(|(c, size)| tensor_map(work, c, [matrices, rows, cols], size, false));

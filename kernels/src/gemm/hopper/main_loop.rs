@@ -44,17 +44,27 @@ impl Consumer {
     /// Runs `issue` on each of `steps` stages, at least one. A stage is released only once the
     /// next has been issued, so that the tensor cores never wait for this thread.
     #[inline(always)]
-    fn pipeline(&mut self, steps: u32, mut issue: impl FnMut(Shared<u8>, Shared<u8>, bool)) {
+    fn pipeline(
+        &mut self,
+        steps: u32,
+        mut issue: impl FnMut(Shared<u8>, Shared<u8>, u32),
+        meanwhile: impl Fn(),
+    ) {
+        /// By this stage, the last tile's stores have left shared memory.
+        const SETTLED: u32 = 4;
         let mut previous = None;
         for step in 0..steps.max(1) {
             let stage = self.ring.wait();
             let (a, b) = self.operands(stage);
             wgmma::fence();
-            issue(a, b, step == 0);
+            issue(a, b, step);
             wgmma::commit();
             wgmma::wait::<1>();
             if let Some(previous) = previous.replace(stage) {
                 self.release(previous);
+            }
+            if step + 1 == steps.min(SETTLED) {
+                meanwhile();
             }
         }
         wgmma::wait::<0>();
@@ -75,8 +85,12 @@ pub trait MainLoop {
     /// The steps of k in a stage.
     const K: u32 = ROW_BYTES / Self::ELEMENT_BYTES;
 
-    /// Consumes `steps` stages, and returns this thread's `R` sums.
-    fn run<const R: usize>(consumer: &mut Consumer, steps: u32) -> [f32; R];
+    /// Whether part of the last tile's results can wait in registers while it runs.
+    const HAS_SPARE_REGISTERS: bool = false;
+
+    /// Consumes `steps` stages, and returns this thread's `R` sums. Calls `meanwhile` once, if it
+    /// can at a time when the tensor cores are busy.
+    fn run<const R: usize>(consumer: &mut Consumer, steps: u32, meanwhile: impl Fn()) -> [f32; R];
 }
 
 macro_rules! sixteen_bit {
@@ -85,14 +99,15 @@ macro_rules! sixteen_bit {
             const ARITHMETIC: Arithmetic = Arithmetic::$format;
             const OPERANDS: Operands = Operands::Aligned { a: Major::Either, b: Major::Either };
             const ELEMENT_BYTES: u32 = 2;
+            const HAS_SPARE_REGISTERS: bool = true;
 
             #[inline(always)]
-            fn run<const R: usize>(consumer: &mut Consumer, steps: u32) -> [f32; R] {
+            fn run<const R: usize>(consumer: &mut Consumer, steps: u32, meanwhile: impl Fn()) -> [f32; R] {
                 match (consumer.a_k_major, consumer.b_k_major) {
-                    (true, true) => from_shared::<Self, false, false, R>(consumer, steps),
-                    (true, false) => from_shared::<Self, false, true, R>(consumer, steps),
-                    (false, true) => from_shared::<Self, true, false, R>(consumer, steps),
-                    (false, false) => from_shared::<Self, true, true, R>(consumer, steps),
+                    (true, true) => from_shared::<Self, false, false, R>(consumer, steps, meanwhile),
+                    (true, false) => from_shared::<Self, false, true, R>(consumer, steps, meanwhile),
+                    (false, true) => from_shared::<Self, true, false, R>(consumer, steps, meanwhile),
+                    (false, false) => from_shared::<Self, true, true, R>(consumer, steps, meanwhile),
                 }
             }
         }
@@ -108,9 +123,10 @@ impl MainLoop for Tf32 {
     const ELEMENT_BYTES: u32 = 4;
 
     #[inline(always)]
-    fn run<const R: usize>(consumer: &mut Consumer, steps: u32) -> [f32; R] {
+    fn run<const R: usize>(consumer: &mut Consumer, steps: u32, meanwhile: impl Fn()) -> [f32; R] {
+        meanwhile();
         if consumer.a_k_major {
-            from_shared::<Self, false, false, R>(consumer, steps)
+            from_shared::<Self, false, false, R>(consumer, steps, || ())
         } else {
             through_registers(consumer, steps)
         }
@@ -121,6 +137,7 @@ impl MainLoop for Tf32 {
 fn from_shared<T: Operand, const A_MN: bool, const B_MN: bool, const R: usize>(
     consumer: &mut Consumer,
     steps: u32,
+    meanwhile: impl Fn(),
 ) -> [f32; R] {
     let mut sums = Accumulator::default();
     consumer.pipeline(
@@ -129,6 +146,7 @@ fn from_shared<T: Operand, const A_MN: bool, const B_MN: bool, const R: usize>(
         |a, b, _| {
             multiply_stage::<T, A_MN, B_MN, R>(&mut sums, a, b);
         },
+        meanwhile,
     );
     *sums.sums()
 }
@@ -204,17 +222,22 @@ impl MainLoop for Split {
     const K: u32 = split::GROUP;
 
     #[inline(always)]
-    fn run<const R: usize>(consumer: &mut Consumer, mut steps: u32) -> [f32; R] {
+    fn run<const R: usize>(
+        consumer: &mut Consumer,
+        mut steps: u32,
+        meanwhile: impl Fn(),
+    ) -> [f32; R] {
         /// Tensor cores truncate as they add, so a sum moves to ordinary registers this often.
         const STAGES_PER_SUM: u32 = 2;
         const LOW: u32 = ROW_BYTES / 2;
+        meanwhile();
         let (mut totals, mut sums) = ([0.0; R], Accumulator::<R>::default());
         while steps != 0 {
             let stages = steps.min(STAGES_PER_SUM);
             consumer.pipeline(
                 stages,
                 #[inline(always)]
-                |a, b, first| {
+                |a, b, step| {
                     let (a, b) = (Descriptor::k_major(a), Descriptor::k_major(b));
                     // The small terms go first, while the sum is small enough to hold their bits.
                     for i in 0..6 {
@@ -222,9 +245,10 @@ impl MainLoop for Split {
                             const { [(LOW, 0), (0, LOW), (0, 0)] }[i as usize / 2];
                         let k = i % 2 * PRODUCT_BYTES;
                         let (a, b) = (a.byte_add(a_part + k), b.byte_add(b_part + k));
-                        sums.multiply::<F16, false, false>(a, b, !first || i != 0);
+                        sums.multiply::<F16, false, false>(a, b, step != 0 || i != 0);
                     }
                 },
+                || (),
             );
             let sums = sums.sums();
             for i in 0..R {

@@ -1,7 +1,7 @@
 //! Hopper's matmul: TMA fills a ring of stages, and `wgmma` empties it.
 //!
 //! Read `rung` first. `persistent` is the same idea at full speed, put together from a
-//! `schedule`, a `main_loop` and a `store`.
+//! `schedule`, a `main_loop` and a `store` or `send`.
 
 mod main_loop;
 mod operand;
@@ -9,14 +9,15 @@ mod persistent;
 mod ring;
 mod rung;
 mod schedule;
+mod send;
 mod store;
 mod turns;
 
 use ferrotile_device::mma::{Bf16, F16, Tf32};
 use ferrotile_device::{Arch, kernel};
 use main_loop::{MainLoop, Split};
-pub use operand::boxes;
-pub use store::output_box;
+pub use operand::{boxes, loaded_lines};
+pub use send::output_box;
 
 use super::{Arithmetic, Entry, GemmKernel, Major, Operands, PersistentArgs, Speed, TmaArgs};
 
@@ -68,6 +69,7 @@ pub static KERNELS: &[GemmKernel] = &[
     rung!(128 x 192),
     hopper!(Bf16, 128 x 256, 4, 1, 1, [6750, 200, 1050]),
     hopper!(Bf16, 128 x 192, 4, 1, 1, [6600, 200, 800]),
+    hopper!(Bf16, 128 x 160, 4, 1, 1, [6400, 200, 1800]),
     hopper!(Bf16, 128 x 128, 6, 1, 1, [6450, 200, 550]),
     hopper!(Bf16, 128 x 64, 8, 1, 1, [6200, 185, 450]),
     hopper!(Bf16, 64 x 128, 8, 1, 1, [6200, 170, 450]),
@@ -76,6 +78,7 @@ pub static KERNELS: &[GemmKernel] = &[
     hopper!(Bf16, 64 x 256 pingpong, 4, 2, 1, [6400, 190, 950]),
     hopper!(F16, 128 x 256, 4, 1, 1, [6750, 200, 1050]),
     hopper!(F16, 128 x 192, 4, 1, 1, [6600, 200, 800]),
+    hopper!(F16, 128 x 160, 4, 1, 1, [6400, 200, 1800]),
     hopper!(F16, 128 x 128, 6, 1, 1, [6450, 200, 550]),
     hopper!(F16, 128 x 64, 8, 1, 1, [6200, 185, 450]),
     hopper!(F16, 64 x 128, 8, 1, 1, [6200, 170, 450]),

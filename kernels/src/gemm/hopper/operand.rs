@@ -18,6 +18,11 @@ pub const PRODUCTS: u32 = 4;
 /// The bytes of k in one product.
 pub const PRODUCT_BYTES: u32 = ROW_BYTES / PRODUCTS;
 
+/// The lines that are loaded for a tile of `lines`: whole panels.
+pub const fn loaded_lines(lines: u32) -> u32 {
+    lines.next_multiple_of(64)
+}
+
 /// The boxes, k-major and mn-major, for a tile of `lines` whose loading `sharers` blocks divide.
 pub const fn boxes(lines: u32, element_bytes: u32, sharers: u32) -> [TmaBox; 2] {
     let inner = ROW_BYTES / element_bytes;

@@ -8,9 +8,10 @@ use ferrotile_device::tma::{self, Tensor};
 use ferrotile_device::{Shared, cluster, grid, thread, warp, wgmma};
 
 use super::main_loop::{Consumer, MainLoop};
-use super::operand::{Loader, ROW_BYTES};
+use super::operand::{Loader, ROW_BYTES, loaded_lines};
 use super::ring::Ring;
 use super::schedule::Schedule;
+use super::send::Backlog;
 use super::store::{self, WarpTile};
 use super::turns::Turns;
 use crate::gemm::{Arithmetic, PersistentArgs, Tile};
@@ -21,9 +22,13 @@ pub const fn threads(rows: u32) -> u32 {
     rows / 64 * wgmma::THREADS + if rows > 64 { wgmma::THREADS } else { warp::SIZE }
 }
 
+const fn stage_bytes(m: u32, n: u32) -> u32 {
+    (m + loaded_lines(n)) * ROW_BYTES
+}
+
 /// The stages, the epilogue's buffers and the barriers.
 pub const fn shared_bytes(m: u32, n: u32, stages: u32, teams: u32) -> u32 {
-    stages * ((m + n) * ROW_BYTES + Ring::BARRIER_BYTES)
+    stages * (stage_bytes(m, n) + Ring::BARRIER_BYTES)
         + store::buffer_bytes(m * teams)
         + Turns::BYTES
 }
@@ -41,17 +46,17 @@ pub fn gemm<
 >(
     args: &PersistentArgs,
 ) {
-    const { assert!(matches!(TEAMS * M, 64 | 128) && N.is_multiple_of(64)) };
+    const { assert!(matches!(TEAMS * M, 64 | 128) && N.is_multiple_of(32)) };
     let thread = thread::thread_idx_x();
     // The shuffle tells the assembler that the whole warp has the same value.
     let warp = warp::shuffle(thread / warp::SIZE, 0);
     let (team_warps, consumer_warps) = (M / 16, TEAMS * M / 16);
     let blocks = 1 << (args.paired[0] + args.paired[1]);
 
-    let buffers = Shared::base().add(STAGES * (M + N) * ROW_BYTES);
+    let buffers = Shared::base().add(STAGES * stage_bytes(M, N));
     let turns = buffers.add(store::buffer_bytes(TEAMS * M));
     let barriers = turns.add(Turns::BYTES);
-    let ring = Ring::new(Shared::base(), barriers, STAGES, (M + N) * ROW_BYTES);
+    let ring = Ring::new(Shared::base(), barriers, STAGES, stage_bytes(M, N));
     if thread < STAGES {
         ring.init(thread, team_warps * blocks);
         if TEAMS == 2 && thread < 2 {
@@ -123,7 +128,7 @@ fn produce<L: MainLoop, const M: u32, const N: u32>(args: &PersistentArgs, mut r
     };
     let (a_sharing, b_sharing) = schedule.sharing();
     let a = loader(&args.tma.a, gemm.a.col_stride == 1, M, a_sharing);
-    let b = loader(&args.tma.b, gemm.b.row_stride == 1, N, b_sharing);
+    let b = loader(&args.tma.b, gemm.b.row_stride == 1, loaded_lines(N), b_sharing);
 
     let mut next = start::<L>(args, &mut schedule);
     while let Some(tile) = next {
@@ -148,21 +153,31 @@ fn consume<L: MainLoop, const R: usize>(
     buffers: Shared<u8>,
     mut turns: Option<Turns>,
 ) {
+    let (c, mut backlog) = (Tensor::new(args, &args.c), Backlog::EMPTY);
     let mut next = start::<L>(args, &mut schedule);
     while let Some(tile) = next {
         let steps = (tile.k_end - tile.k_start).div_ceil(L::K);
         if turns.as_mut().is_none_or(Turns::claim_tile) {
-            let mut sums = L::run::<R>(&mut consumer, steps);
+            let mut sums = L::run::<R>(
+                &mut consumer,
+                steps,
+                #[inline(always)]
+                || backlog.send::<R>(c, buffers),
+            );
             if let Some(turns) = &turns {
                 turns.pass(consumer.lane);
             }
-            let part = WarpTile::new(buffers, &tile, consumer.warp, warp::lane());
-            finish::<L, R>(args, &part, &mut sums);
+            let part = WarpTile::new(buffers, &tile, consumer.warp);
+            if L::ARITHMETIC == Arithmetic::Split {
+                part.unscale(&args.findings, tile.batch, &mut sums);
+            }
+            backlog = finish::<L, R>(args, &part, &mut sums);
         } else {
             consumer.ring.skip(steps);
         }
         next = schedule.next();
     }
+    backlog.send::<R>(c, buffers);
     // Shared memory must outlive the stores that read it.
     tma::wait_for_stores::<0>();
 }
@@ -172,15 +187,13 @@ fn finish<L: MainLoop, const R: usize>(
     args: &PersistentArgs,
     part: &WarpTile,
     sums: &mut [f32; R],
-) {
+) -> Backlog {
     let (epilogue, c) = (&args.tma.gemm.epilogue, Tensor::new(args, &args.c));
-    if L::ARITHMETIC == Arithmetic::Split {
-        part.unscale(&args.findings, sums);
-    }
     match (args.stores_by_tma != 0, L::ARITHMETIC == Arithmetic::Tf32 && args.swapped != 0) {
-        (true, false) => part.send(c, epilogue, sums),
+        (true, false) => return part.send(c, epilogue, sums, L::HAS_SPARE_REGISTERS),
         (true, true) => part.send_transposed(c, epilogue, sums),
         (false, false) => part.store(epilogue, sums),
         (false, true) => part.store_transposed(epilogue, sums),
     }
+    Backlog::EMPTY
 }

@@ -55,7 +55,7 @@ pub fn gemm<const M: u32, const N: u32, const R: usize>(args: &TmaArgs) {
             (false, true) => multiply::<M, R, true, false>(ring, steps, warp),
             (false, false) => multiply::<M, R, true, true>(ring, steps, warp),
         };
-        WarpTile::new(buffers, &tile, warp, lane).store(&args.gemm.epilogue, &sums);
+        WarpTile::new(buffers, &tile, warp).store(&args.gemm.epilogue, &sums);
     } else if lane == 0 {
         let loader = |map, k_major, lines| Loader {
             tensor: Tensor::new(args, map),
