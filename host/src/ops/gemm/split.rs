@@ -74,9 +74,9 @@ pub(super) unsafe fn fall_back(
 ) -> Result<()> {
     let (Shape { m, n, k, batch, splits, .. }, tile) = (gemm.shape, fallback::TILE);
     let gemm = GemmArgs { shape: Shape::new([m, n, k], batch, splits, tile), ..gemm };
-    let tiles = m.div_ceil(tile[0]) * n.div_ceil(tile[1]);
-    let launch = LaunchShape::linear(tiles * splits * batch, FALLBACK.info.threads);
-    let args = FallbackArgs { gemm, needs_f32: findings.needs_f32 };
-    // SAFETY: the grid has one block for each tile of the caller's problem.
+    let tiles = m.div_ceil(tile[0]) * n.div_ceil(tile[1]) * splits * batch;
+    let launch = LaunchShape::linear(tiles.min(work.info().sm_count), FALLBACK.info.threads);
+    let args = FallbackArgs { gemm, needs_f32: findings.needs_f32, tiles };
+    // SAFETY: it computes exactly the tiles of the caller's problem.
     unsafe { work.launch(&FALLBACK, launch, &args) }
 }
