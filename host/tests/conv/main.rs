@@ -5,6 +5,7 @@
 
 mod case;
 mod errors;
+mod huge;
 mod known;
 mod random;
 mod stored;

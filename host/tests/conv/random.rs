@@ -73,9 +73,6 @@ pub fn any_geometry_and_layout(device: &Device) {
 }
 
 pub fn other_cards_limits(device: &Device) {
-    if device.kind() == DeviceKind::Cpu {
-        return search(device, 1, 4, |case, _| case);
-    }
     for (salt, &card) in (1..).zip(Card::ALL) {
         let device = crate::options().emulate(card).open(&device.to_string()).unwrap();
         search(&device, salt, size(&device, 1, 8), |case, number| case.by(PATHS[number % 2]));
@@ -97,7 +94,7 @@ pub fn empty_axes(device: &Device) {
 pub fn every_kernel(device: &Device) {
     let stream = device.stream().unwrap();
     stream.start_profile().unwrap();
-    let batch = size(device, 1, 20);
+    let batch = size(device, 1, 10);
     for precision in [Precision::F32, Precision::Tf32, Precision::Bf16, Precision::F16] {
         for (x, outputs, kernel, stride) in [
             ([batch, 1, 13, 14], 40, [3, 3], 1),
@@ -130,12 +127,17 @@ pub fn every_kernel(device: &Device) {
 pub fn a_small_workspace(device: &Device) {
     let stream = device.stream().unwrap();
     let planes = Layout::dense(DType::F32, Layout::PLANES);
-    // Room for two of the three images, and for less than one.
-    for (bytes, path) in [(7000, PATHS[0]), (2500, PATHS[0]), (12_000, PATHS[1])] {
-        let case = Case::new([3, 12, 7, 6], 8, [2, 2], Precision::Tf32);
-        Case { conv: case.conv.workspace(bytes), inputs: [planes; 5], ..case }
-            .by(path)
-            .check(&stream);
+    // Room for some of the three images, and for less than one.
+    for (x, bytes, path) in [
+        ([3, 12, 7, 6], 7000, PATHS[0]),
+        ([3, 12, 7, 6], 2500, PATHS[0]),
+        ([3, 12, 7, 6], 12_000, PATHS[1]),
+        ([3, 32, 15, 18], 90_000, PATHS[0]),
+    ] {
+        let case = Case::new(x, 8, [3, 3], Precision::Tf32);
+        let case = Case { conv: case.conv.workspace(bytes), inputs: [planes; 5], ..case }.by(path);
+        case.check(&stream);
+        Case { stride: [2, 2], ..case }.check(&stream);
     }
 
     // These windows would take 2.3 MB at once.

@@ -9,7 +9,9 @@
 //! | weight gradient | `dw[out, tap] = dy[pixel, out]ᵀ * patches(x)[pixel, tap]` |
 //!
 //! The first two are both *correlations*. The explicit path writes the matrix out with [`IM2COL`]
-//! and hands it to a matmul kernel; the implicit kernels read it from the image as they go.
+//! and hands it to a matmul kernel; the implicit kernels read it from the image as they go, and
+//! those of [`halo`] read each pixel only once.
+//!
 //! Every tensor here has the axes image, y, x and channel, in that order and with any strides.
 
 mod explicit;

@@ -62,12 +62,10 @@ macro_rules! table {
 /// Tiles of pixels by output channels.
 pub static CORRELATIONS: &[Implicit<CorrelationArgs>] = table! {
     "conv", correlate, CorrelationArgs;
-    Bf16 | F16 | Tf32 =>
-        { 128 x 128 x 128, warps: [2, 2, 1], stages: 3, blocks: 2, clocks: 1550 }
-    Bf16 | F16 | Tf32 =>
-        { 128 x 64 x 128, warps: [2, 2, 1], stages: 3, blocks: 3, clocks: 1070 }
-    Bf16 | F16 | Tf32 =>
-        { 128 x 32 x 128, warps: [4, 1, 1], stages: 3, blocks: 3, clocks: 800 }
+    Bf16 | F16 => { 128 x 128 x 128, warps: [2, 2, 1], stages: 3, blocks: 2, clocks: 1550 }
+    Tf32 => { 128 x 128 x 64, warps: [2, 2, 1], stages: 5, blocks: 2, clocks: 880 }
+    Bf16 | F16 | Tf32 => { 128 x 64 x 128, warps: [2, 2, 1], stages: 3, blocks: 3, clocks: 1070 }
+    Bf16 | F16 | Tf32 => { 128 x 32 x 128, warps: [4, 1, 1], stages: 3, blocks: 3, clocks: 800 }
     F32 => { 128 x 64 x 64, warps: [4, 1, 1], stages: 3, blocks: 2, clocks: 1600 }
     F32 => { 128 x 32 x 64, warps: [4, 1, 1], stages: 3, blocks: 3, clocks: 1000 }
 };

@@ -39,10 +39,12 @@ impl Geometry {
 
         let input = [0, 1].map(|i| self.padding[i].saturating_mul(2).saturating_add(size[i]));
         let kernel = [0, 1].map(|i| self.dilation[i].saturating_mul(taps[i] - 1).saturating_add(1));
-        for i in 0..2 {
-            require_reach("each side of the input, with its padding,", &[input[i]])?;
-            require_reach("the stride", &[self.stride[i]])?;
-            require_reach("the dilation", &[self.dilation[i]])?;
+        for (what, [height, width]) in [
+            ("each side of the input, with its padding,", input),
+            ("the stride", self.stride),
+            ("the dilation", self.dilation),
+        ] {
+            require_reach(what, &[height.max(width)])?;
         }
         if kernel[0] > input[0] || kernel[1] > input[1] {
             return Err(ConvError::KernelExceedsInput { kernel, input }.into());

@@ -30,14 +30,15 @@ const MOST_WORKSPACE: usize = 1 << 31;
 pub enum ConvPath {
     /// Implicit GEMM: the product reads its windows straight from the images.
     ///
-    /// | Case | Runs on |
-    /// | --- | --- |
-    /// | under 8 channels and at most 32 values a window | f32 multiply-adds on rounded operands |
-    /// | `tf32`, `bf16` and `f16` | tensor cores |
-    /// | `f32` and `f32-split` | f32 multiply-adds |
+    /// | Case | Card | Runs on |
+    /// | --- | --- | --- |
+    /// | under 8 channels, up to 32 values a window | any | f32 multiply-adds on rounded operands |
+    /// | `f32` and `f32-split` | Ampere on | f32 multiply-adds |
+    /// | `tf32`, `bf16` and `f16` | Ampere on | `mma.sync`, in the matmul's main loop |
+    /// | those at stride 1, where it is quicker | Hopper | `wgmma`, on bands that are loaded once |
     ///
-    /// The last two need Ampere or later. Turing takes [`Self::Im2col`] for them, as any card does
-    /// for an image that has to be repacked and does not fit the workspace.
+    /// Turing takes [`Self::Im2col`] for all but the first, as any card does for an image that has
+    /// to be repacked and does not fit the workspace.
     #[default]
     Implicit,
     /// The windows are written out as a matrix, a piece at a time, for [`Gemm`](super::Gemm).
@@ -50,7 +51,8 @@ pub enum ConvPath {
 /// height, width]`. Each tensor may have any strides and any floating-point type. Inputs are
 /// fastest channels-last, in the precision's [storage](Precision::storage) type and with a
 /// multiple of 16 bytes a pixel; others are repacked first. Results are overwritten, never read,
-/// and the same call always gives the same bits.
+/// and the same call always gives the same bits. Windows that hang over an edge are filled with
+/// zeros, so an infinite input can give NaN in results that it does not strictly reach.
 ///
 /// ```
 /// use ferrotile::ops::Convolution;
