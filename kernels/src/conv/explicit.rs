@@ -79,7 +79,7 @@ fn fetch(args: &Im2colArgs, corner: [u32; 2], [row, col]: [u32; 2], step: [u32; 
 /// Writes rows of the patch matrix, with a block along x for each tile. Windows of one pixel make
 /// it a copy to channels-last, and windows of a whole image turn filters into a matrix.
 pub static IM2COL: Kernel<Im2colArgs> = kernel!(
-    "im2col", im2col, Im2colArgs, threads: THREADS, min_blocks: 4, shared_bytes: ROWS * PITCH * 4
+    "im2col", im2col, Im2colArgs, threads: THREADS, min_blocks: 3, shared_bytes: ROWS * PITCH * 4
 );
 
 /// The arguments of [`FINISH`].
