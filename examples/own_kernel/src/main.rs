@@ -23,7 +23,9 @@ fn transpose(stream: &Stream, matrix: &Tensor) -> Result<Tensor> {
     let to = Global::from_address(work.write(&result.view_mut())?);
     let shape = LaunchShape::new([columns.div_ceil(TILE), rows.div_ceil(TILE), 1], [TILE, TILE, 1]);
     // SAFETY: the kernel reads the elements of `matrix`, and writes each of `result` once.
-    unsafe { work.launch_from(PTX, &TRANSPOSE, shape, &TransposeArgs { from, to, rows, columns }) }?;
+    unsafe {
+        work.launch_from(PTX, &TRANSPOSE, shape, &TransposeArgs { from, to, rows, columns })
+    }?;
     Ok(result)
 }
 
