@@ -157,9 +157,11 @@ pub fn split_k_repeats_bit_for_bit(suite: &Suite) {
         for (device, [a, b]) in devices.iter().zip(&inputs) {
             let stream = device.stream()?;
             let mut c = product.c.as_output(&stream)?;
-            let gemm =
-                most_split(target, target.gemm().plans(&stream, a.view(), b.view(), c.view())?);
-            for _ in 0..suite.size(1, 50) {
+            let plans = target.gemm().plans(&stream, a.view(), b.view(), c.view())?;
+            // A kernel that cannot split has no order to vary, and takes long over this k.
+            let runs = if plans.iter().any(|plan| plan.splits() > 1) { 50 } else { 2 };
+            let gemm = most_split(target, plans);
+            for _ in 0..suite.size(1, runs) {
                 gemm.run(&stream, a.view(), b.view(), c.view_mut())?;
                 let found = c.read(&stream)?;
                 product.compare(&found, reference)?;

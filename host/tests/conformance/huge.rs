@@ -25,9 +25,12 @@ fn check_outer_product(suite: &Suite, shape: [usize; 3]) {
     suite.each(|target| {
         let mut c = c.lock().unwrap();
         c.zero(&stream)?;
-        target.gemm().run(&stream, a.view(), b.view(), c.view_mut())?;
+        // Kernels for tiny products would take seconds, and a few columns reach as far into `c`.
+        let width = if target.threads_for(shape) > 1 << 33 { n.min(64) } else { n };
+        let (b, narrow_c) = (b.view().slice(2, 0..width)?, c.view_mut().slice(2, 0..width)?);
+        target.gemm().run(&stream, a.view(), b, narrow_c)?;
         for place in 0..3 {
-            let [matrices, rows, columns] = shape.map(|side| {
+            let [matrices, rows, columns] = [batch, m, width].map(|side| {
                 let start = side.saturating_sub(SPOT) * place / 2;
                 start..side.min(start + SPOT)
             });

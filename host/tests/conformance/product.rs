@@ -3,7 +3,7 @@
 use ferrotile::Stream;
 use ferrotile::ops::{Gemm, Plan, Precision};
 
-use crate::matrix::{Matrix, round_to, rounding_error};
+use crate::matrix::{Matrix, Placed, round_to, rounding_error};
 use crate::suite::Outcome;
 
 /// `c = gate(relu(alpha·a·b + beta·c + bias))`
@@ -23,6 +23,14 @@ pub struct Product {
     pub period: [usize; 2],
     /// Which of the legal plans to run, counting round; `None` leaves it to dispatch.
     pub plan: Option<usize>,
+}
+
+/// What a product reads, on a device.
+pub struct Inputs<'a> {
+    a: Placed<'a>,
+    b: Placed<'a>,
+    bias: Option<Placed<'a>>,
+    gate: Option<Placed<'a>>,
 }
 
 /// For each output, its value and the most that it may be off.
@@ -139,25 +147,31 @@ impl Product {
         Reference(expected)
     }
 
+    /// Uploads everything but the output.
+    pub fn inputs(&self, stream: &Stream) -> Outcome<Inputs<'_>> {
+        let [bias, gate] = [&self.bias, &self.gate]
+            .map(|extra| extra.as_ref().map(|matrix| matrix.as_input(stream)));
+        let (a, b) = (self.a.as_input(stream)?, self.b.as_input(stream)?);
+        Ok(Inputs { a, b, bias: bias.transpose()?, gate: gate.transpose()? })
+    }
+
     /// Runs the product, and returns its output if its guards are intact and `judge` accepts it.
     pub fn run(
         &self,
         gemm: Gemm<'_>,
         stream: &Stream,
+        Inputs { a, b, bias, gate }: &Inputs<'_>,
         judge: &dyn Fn(&[f32]) -> Outcome,
     ) -> Outcome<Vec<f32>> {
-        let (a, b, mut c) =
-            (self.a.as_input(stream)?, self.b.as_input(stream)?, self.c.as_output(stream)?);
-        let bias = self.bias.as_ref().map(|bias| bias.as_input(stream)).transpose()?;
-        let gate = self.gate.as_ref().map(|gate| gate.as_input(stream)).transpose()?;
+        let mut c = self.c.as_output(stream)?;
         let mut gemm = gemm.alpha(self.alpha).beta(self.beta);
-        if let Some(bias) = &bias {
+        if let Some(bias) = bias {
             gemm = gemm.bias(bias.view());
         }
         if self.relu {
             gemm = gemm.relu();
         }
-        if let Some(gate) = &gate {
+        if let Some(gate) = gate {
             gemm = gemm.relu_gradient(gate.view());
         }
         let plans = gemm.plans(stream, a.view(), b.view(), c.view())?;
@@ -186,7 +200,7 @@ impl Product {
         stream: &Stream,
         reference: &Reference,
     ) -> Outcome<Vec<f32>> {
-        self.run(gemm, stream, &|found| self.compare(found, reference))
+        self.run(gemm, stream, &self.inputs(stream)?, &|found| self.compare(found, reference))
     }
 
     pub fn compare(&self, found: &[f32], Reference(expected): &Reference) -> Outcome {

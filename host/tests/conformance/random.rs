@@ -152,13 +152,16 @@ pub fn under_other_cards_limits(suite: &Suite) {
         limited.check_all(&small);
         // A kernel that the card cannot run must be refused, and never swapped for another.
         let stream = limited.device.stream().unwrap();
+        let inputs = small.inputs(&stream).unwrap();
         for kernel in MatmulKernel::all() {
             if suite.device.kind() != DeviceKind::Cpu
                 && limited.device.info().can_run(kernel.info()).is_err()
             {
                 let gemm = Gemm::new().precision(kernel.precision()).kernel(kernel.name());
-                let error =
-                    small.run(gemm, &stream, &|_| Ok(())).expect_err(kernel.name()).to_string();
+                let error = small
+                    .run(gemm, &stream, &inputs, &|_| Ok(()))
+                    .expect_err(kernel.name())
+                    .to_string();
                 assert!(error.contains(kernel.name()) && error.contains("it needs"), "{error}");
             }
         }
@@ -180,12 +183,14 @@ pub fn under_other_cards_limits(suite: &Suite) {
 fn sim_and_cuda_agree_bit_for_bit_on_integers() {
     let suite = Suite::open(DeviceKind::Cuda);
     suite.each(|target| {
-        let simulated = ferrotile::Device::sim()?.stream()?;
+        // The same number of SMs leads to the same plan, and so to the same signs of zero.
+        let twin = ferrotile::Device::options().sim_sm_count(suite.device.info().sm_count);
+        let simulated = twin.open("sim")?.stream()?;
         for case in 0..suite.size(1, 4) {
             let product = Random::new(2000 + case).product(target.precision, 200, true);
             let bits = |stream| {
                 product
-                    .run(target.gemm(), stream, &|_| Ok(()))
+                    .run(target.gemm(), stream, &product.inputs(stream)?, &|_| Ok(()))
                     .map(|c| c.into_iter().map(f32::to_bits))
             };
             if let Some(index) =

@@ -1,7 +1,7 @@
 //! What is tested: a device, and every way of multiplying on it.
 
 use std::env;
-use std::sync::Mutex;
+use std::sync::{Condvar, Mutex};
 
 use ferrotile::ops::{Gemm, MatmulKernel, Precision};
 use ferrotile::{Card, Device, DeviceKind, DeviceOptions, Stream};
@@ -31,9 +31,10 @@ impl Target {
         self.kernel.map_or("default", |kernel| kernel.name())
     }
 
-    fn threads_for(&self, product: &Product) -> usize {
+    /// The threads that a named kernel starts for an output of this shape.
+    pub fn threads_for(&self, [batch, m, n]: [usize; 3]) -> usize {
         self.kernel.map_or(0, |kernel| {
-            let ([batch, m, n], [tile_m, tile_n, _]) = (product.c.shape, kernel.tile());
+            let [tile_m, tile_n, _] = kernel.tile();
             batch
                 * m.div_ceil(tile_m as usize)
                 * n.div_ceil(tile_n as usize)
@@ -47,16 +48,41 @@ impl Target {
     }
 }
 
+/// Tests take the GPU in turn, since freeing memory waits for every kernel on it.
+struct Turn;
+
+static IS_TAKEN: Mutex<bool> = Mutex::new(false);
+static FREED: Condvar = Condvar::new();
+
+impl Turn {
+    fn take() -> Self {
+        *FREED.wait_while(IS_TAKEN.lock().unwrap(), |is_taken| *is_taken).unwrap() = true;
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *IS_TAKEN.lock().unwrap() = false;
+        FREED.notify_one();
+    }
+}
+
 pub struct Suite {
     pub device: Device,
     options: DeviceOptions,
     pub targets: Vec<Target>,
+    _turn: Option<Turn>,
 }
 
 impl Suite {
     pub fn open(kind: DeviceKind) -> Self {
         // With two SMs, a few tiles are enough to send a persistent kernel round again.
-        Self::with_options(kind, Device::options().sim_seed(seed()).sim_sm_count(2))
+        let options = Device::options().sim_seed(seed()).sim_sm_count(2);
+        Self {
+            _turn: (kind == DeviceKind::Cuda).then(Turn::take),
+            ..Self::with_options(kind, options)
+        }
     }
 
     /// The same device, under the limits of `card`.
@@ -81,7 +107,7 @@ impl Suite {
             own_share(ways.map(target).filter(|t| is_selected(t.name()))).collect();
         let is_known = MatmulKernel::all().iter().any(|kernel| is_selected(kernel.name()));
         assert!(is_known || is_selected("default"), "FERROTILE_TEST_KERNEL selects nothing");
-        Self { device, options, targets }
+        Self { device, options, targets, _turn: None }
     }
 
     /// The device once more; if it is `sim`, a new one with another schedule.
@@ -122,12 +148,18 @@ impl Suite {
     /// Like [`Self::check`], but passes over kernels that would start more than `threads` threads.
     pub fn check_within(&self, threads: usize, make: impl Fn(Precision) -> Option<Product>) {
         for &precision in Precision::ALL {
-            let is_wanted = self.targets.iter().any(|target| target.precision == precision);
-            let Some(product) = is_wanted.then(|| make(precision)).flatten() else { continue };
+            let Some(first) = self.targets.iter().find(|target| target.precision == precision)
+            else {
+                continue;
+            };
+            let Some(product) = make(precision) else { continue };
+            let inputs = product.inputs(&first.stream).unwrap();
             let reference = product.reference(precision);
             self.each(|target| {
-                if target.precision == precision && target.threads_for(&product) <= threads {
-                    product.check(target.gemm(), &target.stream, &reference)?;
+                if target.precision == precision && target.threads_for(product.c.shape) <= threads {
+                    product.run(target.gemm(), &target.stream, &inputs, &|found| {
+                        product.compare(found, &reference)
+                    })?;
                 }
                 Ok(())
             });
