@@ -98,7 +98,7 @@ impl Device {
     /// What one of this library's kernels would occupy if launched in that shape. Loads it.
     pub fn resources(&self, kernel: &KernelInfo, shape: LaunchShape) -> Result<KernelResources> {
         shape.check(kernel, self.info())?;
-        self.0.backend.resources(Ptx::OURS, kernel, shape)
+        self.0.backend.resources(*Ptx::OURS, kernel, shape)
     }
 
     pub(super) fn backend(&self) -> &Arc<dyn Backend> {

@@ -175,7 +175,7 @@ pub struct KernelResources {
 }
 
 /// The compiled kernels of one crate, as `ferrotile-builder` lists them in its `index.rs`:
-/// `Ptx::new(include!(concat!(env!("OUT_DIR"), "/ptx/index.rs")))`.
+/// `static PTX: Ptx = Ptx::new(include!(concat!(env!("OUT_DIR"), "/ptx/index.rs")));`
 #[derive(Clone, Copy)]
 pub struct Ptx {
     pub(crate) modules: &'static [(&'static str, &'static [u8])],
@@ -185,7 +185,7 @@ impl Ptx {
     /// No compiled code, which is all that `sim` needs.
     pub const NONE: Self = Self::new(&[]);
 
-    pub(crate) const OURS: Self = Self::new(OUR_MODULES);
+    pub(crate) const OURS: &Self = &OUR_PTX;
 
     /// Takes each kernel's name with its PTX module, compressed by gzip.
     pub const fn new(modules: &'static [(&'static str, &'static [u8])]) -> Self {
@@ -193,10 +193,11 @@ impl Ptx {
     }
 }
 
+/// This library's kernels. A `const` would embed them again in each unit of code that names it.
 #[cfg(cuda_backend)]
-static OUR_MODULES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/ptx/index.rs"));
+static OUR_PTX: Ptx = Ptx::new(include!(concat!(env!("OUT_DIR"), "/ptx/index.rs")));
 #[cfg(not(cuda_backend))]
-static OUR_MODULES: &[(&str, &[u8])] = &[];
+static OUR_PTX: Ptx = Ptx::NONE;
 
 impl fmt::Debug for Ptx {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

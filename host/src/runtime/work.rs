@@ -170,7 +170,7 @@ impl<'s> Work<'s> {
         args: &A,
     ) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.launch_from(Ptx::OURS, kernel, shape, args) }
+        unsafe { self.launch_from(*Ptx::OURS, kernel, shape, args) }
     }
 
     unsafe fn enqueue(&mut self, ptx: Ptx, call: &dyn Call, shape: LaunchShape) -> Result<()> {
