@@ -26,5 +26,5 @@ pub use sums::{Fragments, Sums};
 #[cfg(feature = "simt")]
 pub use table::KERNELS;
 
-/// The main loop for large products on any card. Two of its blocks fit an SM.
+/// A main loop for large products that leaves registers to spare, for other kernels to wrap.
 pub type General = Portable<128, 128, 8>;

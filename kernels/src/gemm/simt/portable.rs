@@ -41,7 +41,9 @@ impl<const M: u32, const N: u32, const K: u32> Portable<M, N, K> {
 
         let mut sums = Sums::default();
         let mut fragments = current.fragments(0);
-        for _ in 0..(tile.k_end - tile.k_start).div_ceil(K) {
+        // Tested at the end, as no tile is empty: a way round the loop would cost registers.
+        let mut turns = (tile.k_end - tile.k_start).div_ceil(K);
+        loop {
             // Past the end this reads nothing and gives zeros, which nobody multiplies.
             let loading = InFlight::load(&mut a, &mut b);
             for step in 1..K {
@@ -55,7 +57,10 @@ impl<const M: u32, const N: u32, const K: u32> Portable<M, N, K> {
             let coming = current.fragments(0);
             sums.add_product(&fragments);
             fragments = coming;
+            turns -= 1;
+            if turns == 0 {
+                return sums;
+            }
         }
-        sums
     }
 }

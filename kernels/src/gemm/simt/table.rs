@@ -80,7 +80,7 @@ const SHORT_K: Option<Speed> = speed(40.0, 280.0, 200.0);
 
 /// The kernels of this family.
 pub static KERNELS: &[GemmKernel] = &[
-    portable!(128 x 128 x 8, blocks: 2, speed(378.0, 430.0, 3000.0)),
+    portable!(128 x 128 x 16, blocks: 1, speed(370.0, 1400.0, 2500.0)),
     portable!(64 x 64 x 8, blocks: 4, speed(325.0, 500.0, 2000.0)),
     streamed!(128 x 128 x 32, sums: 8 x 16, stages: 3, blocks: 2, speed(416.0, 2750.0, 2500.0)),
     streamed!(64 x 128 x 128, sums: 8 x 16, stages: 2, blocks: 1, speed(390.0, 5400.0, 2600.0)),
