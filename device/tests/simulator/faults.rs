@@ -198,6 +198,16 @@ fn tma_store_without_a_proxy_fence() {
 }
 
 #[test]
+fn tma_load_over_an_unfenced_write() {
+    let (rig, map) = row_rig();
+    expect(rig, MissingProxyFence, "this write at offset 0", || {
+        let full = new_barrier(1);
+        shared(0).store(1u32);
+        Tensor::new(&map, &map).load(shared(0), [0; 3], full); // at fault
+    });
+}
+
+#[test]
 fn tma_box_off_its_alignment() {
     let (rig, map) = row_rig();
     expect(rig, Misaligned, "multiple of 16 bytes into a row", || {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ferrotile::DeviceKind;
+use ferrotile::ops::MatmulKernel;
 use ferrotile_sim::mutation::{self, SyncPoint};
 
 use crate::suite::{Suite, is_selected};
@@ -48,7 +49,15 @@ fn the_ladder_needs_every_barrier() {
 
 #[test]
 fn the_fast_kernels_need_every_barrier() {
-    for kernel in ["simt-64x64x8", "mma-64x64", "hopper-64x128", "hopper-64x128-pingpong"] {
-        assert_eq!(survivors(kernel), []);
+    let names: Vec<_> = MatmulKernel::all().iter().map(MatmulKernel::name).collect();
+    for family in ["simt-", "streamed-", "mma-", "hopper-"] {
+        // The tile that comes in the most precisions has the most main loops.
+        let precisions = |name: &&&str| names.iter().filter(|other| other == name).count();
+        let name = names.iter().filter(|name| name.starts_with(family)).max_by_key(precisions);
+        let mut survivors = survivors(name.expect(family));
+        // There, all threads wait for the previous launch after one has, and before a barrier with it.
+        survivors
+            .retain(|point| family != "streamed-" || point.instruction != "griddepcontrol.wait");
+        assert_eq!(survivors, []);
     }
 }

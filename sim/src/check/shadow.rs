@@ -192,6 +192,10 @@ impl SharedMemory {
                 let stamp = access.stamp.tagged(bytes);
                 let written = if word.write.cluster == stamp.cluster { word.written } else { 0 };
                 access.after_local(word.write, Kind::Write, bytes)?;
+                let by_thread = written & bytes != 0 && word.write.agent < access.first_async_agent;
+                if is_async && by_thread && !access.view.has_fenced(word.write) {
+                    return Err(Hazard::Unfenced(word.write));
+                }
                 if access.kind != Kind::Read {
                     access.after_local(word.reads[0], Kind::Read, bytes)?;
                     access.after_local(word.reads[1], Kind::Read, bytes)?;
@@ -202,10 +206,7 @@ impl SharedMemory {
                 if written & bytes != bytes {
                     return Err(Hazard::Unwritten);
                 }
-                let by_thread = word.write.agent < access.first_async_agent;
-                if is_async && by_thread && !access.view.has_fenced(word.write) {
-                    return Err(Hazard::Unfenced(word.write));
-                }
+
                 if word.reads[0].agent ^ stamp.agent >= if is_async { 1 } else { 32 } {
                     word.reads[1] = word.reads[0];
                 }
