@@ -1,4 +1,21 @@
 //! Fast matrix products and neural-network layers on GPU kernels written in Rust.
+//!
+//! Open a [`Device`], take a [`Stream`] from it, and put data in [`Tensor`]s. The operators in
+//! [`ops`] read [`View`]s and write a [`ViewMut`]; they return once the work is enqueued, and
+//! reading a result waits for it.
+//!
+//! ```
+//! use ferrotile::{DType, Device, Tensor, ops};
+//!
+//! let stream = Device::auto().stream()?;
+//! let row = Tensor::from_slice(&stream, &[1, 2], &[3.0f32, 4.0])?;
+//! let mut dot = Tensor::zeros(&stream, &[1, 1], DType::F32)?;
+//! ops::matmul(&stream, row.view(), row.view().t(), dot.view_mut())?;
+//! assert_eq!(dot.to_vec::<f32>(&stream)?, [25.0]);
+//! # Ok::<(), ferrotile::Error>(())
+//! ```
+//!
+//! [`nn`], [`optim`] and [`train`] build and train networks on the images that [`data`] reads.
 
 pub mod data;
 mod driver;
