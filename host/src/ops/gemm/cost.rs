@@ -1,7 +1,7 @@
 //! The cost model: how long a plan will take, from the units that it keeps busy.
 //!
 //! Times are in nanoseconds, and rates in bytes a nanosecond for each SM. They and each kernel's
-//! `Speed` are a least-squares fit to what `ferrotile bench gemm --candidates` measures on Hopper.
+//! `Speed` are fitted to what `ferrotile bench gemm --candidates` measures on Hopper.
 //! Only the order of the estimates matters.
 
 use ferrotile_kernels::gemm::{Arithmetic, Entry};
@@ -11,7 +11,7 @@ use super::problem::Store;
 use crate::DeviceInfo;
 
 const LAUNCH: f32 = 1350.0;
-const CLUSTER_LAUNCH: f32 = 200.0;
+const CLUSTER_LAUNCH: f32 = 300.0;
 const MEMORY: Level = Level { rate: 24.0, latency: 1380.0 };
 const L2: Level = Level { rate: 120.0, latency: 135.0 };
 

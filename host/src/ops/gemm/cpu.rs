@@ -3,6 +3,7 @@
 use ferrotile_device::convert::round_to_tf32;
 use ferrotile_kernels::dtype::Float;
 use ferrotile_kernels::gemm::Matrix;
+use gemm::Parallelism;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
@@ -13,6 +14,9 @@ use crate::{Global, Result, Work};
 
 /// The elements that make a task worth handing to another thread.
 const GRAIN: usize = 1 << 15;
+/// An output this small cannot keep many threads busy, so they divide k, into parts this long.
+const SMALL_OUTPUT: u64 = 1 << 14;
+const LEAST_K: u32 = 512;
 
 /// # Safety
 ///
@@ -27,40 +31,23 @@ pub(super) unsafe fn run(work: &mut Work<'_>, problem: &Problem) -> Result<()> {
     let in_place = output.c.float == Float::F32 && output.beta == 0.0;
     let sums = if in_place { output.c.matrix } else { dense(work, [batch, m, n])? };
 
-    let multiply = |index: u32, parallelism| {
-        let at = |matrix: &Matrix| matrix.at::<f32>(index, 0, 0).address() as *mut f32;
-        let strides = |matrix: &Matrix| (matrix.col_stride as isize, matrix.row_stride as isize);
-        let ((c_col, c_row), (a_col, a_row), (b_col, b_row)) =
-            (strides(&sums), strides(&a), strides(&b));
-        // SAFETY: all three are f32 matrices of these sizes, and no other task has this output.
-        unsafe {
-            gemm::gemm(
-                m as usize,
-                n as usize,
-                k as usize,
-                at(&sums),
-                c_col,
-                c_row,
-                false,
-                at(&a),
-                a_col,
-                a_row,
-                at(&b),
-                b_col,
-                b_row,
-                0.0,
-                1.0,
-                false,
-                false,
-                false,
-                parallelism,
-            );
+    let of_batch = |index| [a, b, sums].map(|matrix| starting_at(matrix, [index, 0, 0]));
+    let threads = rayon::current_num_threads() as u32;
+    let splits =
+        if u64::from(m) * u64::from(n) <= SMALL_OUTPUT { threads.min(k / LEAST_K) } else { 0 };
+    // SAFETY: the matrices are f32 and of these sizes, and no two tasks share an output.
+    unsafe {
+        if k > 0 && batch >= 2 * threads {
+            let each = |index| multiply(of_batch(index), [m, n, k], Parallelism::None);
+            (0..batch).into_par_iter().for_each(each);
+        } else if splits > 1 {
+            let parts = dense(work, [splits, m, n])?;
+            (0..batch)
+                .for_each(|index| multiply_in_parts(of_batch(index), [m, n, k], parts, splits));
+        } else if k > 0 {
+            (0..batch)
+                .for_each(|index| multiply(of_batch(index), [m, n, k], Parallelism::Rayon(0)));
         }
-    };
-    if k > 0 && batch as usize >= 2 * rayon::current_num_threads() {
-        (0..batch).into_par_iter().for_each(|index| multiply(index, gemm::Parallelism::None));
-    } else if k > 0 {
-        (0..batch).for_each(|index| multiply(index, gemm::Parallelism::Rayon(0)));
     }
 
     let fused = output.relu || [output.bias, output.gate].iter().any(|o| !o.matrix.base.is_null());
@@ -72,6 +59,73 @@ pub(super) unsafe fn run(work: &mut Work<'_>, problem: &Problem) -> Result<()> {
         });
     }
     Ok(())
+}
+
+fn starting_at(matrix: Matrix, [batch, row, col]: [u32; 3]) -> Matrix {
+    Matrix { base: matrix.at::<f32>(batch, row, col).cast(), ..matrix }
+}
+
+/// `c = a * b`, for f32 matrices.
+unsafe fn multiply(matrices: [Matrix; 3], size: [u32; 3], parallelism: Parallelism) {
+    let [m, n, k] = size.map(|size| size as usize);
+    let [a, b, c] = matrices
+        .map(|x| (x.base.address() as *mut f32, x.col_stride as isize, x.row_stride as isize));
+    // SAFETY: the caller's.
+    unsafe {
+        gemm::gemm(
+            m,
+            n,
+            k,
+            c.0,
+            c.1,
+            c.2,
+            false,
+            a.0,
+            a.1,
+            a.2,
+            b.0,
+            b.1,
+            b.2,
+            0.0,
+            1.0,
+            false,
+            false,
+            false,
+            parallelism,
+        );
+    }
+}
+
+/// [`multiply`], with a thread for each of `splits` parts of k.
+unsafe fn multiply_in_parts(
+    [a, b, c]: [Matrix; 3],
+    [m, n, k]: [u32; 3],
+    parts: Matrix,
+    splits: u32,
+) {
+    let start = |split: u32| (u64::from(k) * u64::from(split) / u64::from(splits)) as u32;
+    (0..splits).into_par_iter().for_each(|split| {
+        let (first, end) = (start(split), start(split + 1));
+        let (a, b) = (starting_at(a, [0, 0, first]), starting_at(b, [0, first, 0]));
+        // SAFETY: these are parts of the caller's operands, and each split has its own output.
+        unsafe {
+            multiply(
+                [a, b, starting_at(parts, [split, 0, 0])],
+                [m, n, end - first],
+                Parallelism::None,
+            )
+        };
+    });
+    let row = |matrix, at| Row::of(Operand { matrix, float: Float::F32 }, at);
+    for_each_row([1, m, n], &|at| {
+        for col in 0..n {
+            // SAFETY: the column is within each of these rows, and no other task has this one of `c`.
+            unsafe {
+                let sum = (0..splits).map(|split| row(parts, [split, at[1]]).load(col)).sum();
+                row(c, at).store(col, sum);
+            }
+        }
+    });
 }
 
 /// A side in f32 with the values that `precision` leaves it: itself, or a copy.
