@@ -68,6 +68,7 @@ on_every_device! {
     random::every_kernel,
     random::a_small_workspace,
     random::a_named_kernel,
+    random::many_sms,
     random::other_cards_limits,
     random::bits_repeat_in_a_graph,
 }

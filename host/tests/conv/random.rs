@@ -72,6 +72,12 @@ pub fn any_geometry_and_layout(device: &Device) {
     search(device, 0, size(device, 8, 60), |case, number| case.by(path(number)));
 }
 
+/// How the work is cut up depends on how many SMs there are to fill.
+pub fn many_sms(device: &Device) {
+    let device = crate::options().sim_sm_count(132).open(&device.to_string()).unwrap();
+    search(&device, 5, 6, |case, _| case);
+}
+
 pub fn other_cards_limits(device: &Device) {
     for (salt, &card) in (1..).zip(Card::ALL) {
         let device = crate::options().emulate(card).open(&device.to_string()).unwrap();
@@ -94,16 +100,16 @@ pub fn empty_axes(device: &Device) {
 pub fn every_kernel(device: &Device) {
     let stream = device.stream().unwrap();
     stream.start_profile().unwrap();
-    let batch = size(device, 1, 10);
+    let batch = |full| size(device, 1, full);
     for precision in [Precision::F32, Precision::Tf32, Precision::Bf16, Precision::F16] {
         for (x, outputs, kernel, stride) in [
-            ([batch, 1, 13, 14], 40, [3, 3], 1),
-            ([batch, 3, 12, 13], 8, [3, 3], 1),
-            ([batch + 2, 32, 15, 18], 64, [3, 3], 1),
-            ([batch, 72, 5, 90], 40, [3, 1], 1),
-            ([batch, 24, 9, 12], 72, [3, 5], 1),
-            ([batch, 24, 23, 29], 56, [3, 2], 2),
-            ([batch, 72, 23, 29], 248, [1, 1], 2),
+            ([batch(64), 1, 13, 14], 40, [3, 3], 1),
+            ([batch(3), 3, 12, 13], 8, [3, 3], 1),
+            ([batch(14) + 2, 32, 15, 18], 64, [3, 3], 1),
+            ([batch(2), 72, 5, 90], 40, [3, 1], 1),
+            ([batch(2), 24, 9, 12], 72, [3, 5], 1),
+            ([batch(64), 16, 23, 29], 56, [3, 2], 2),
+            ([batch(44), 40, 23, 29], 248, [1, 1], 2),
         ] {
             let (case, padding) = (Case::new(x, outputs, kernel, precision), kernel.map(|n| n / 2));
             Case { padding, stride: [stride; 2], ..case }.check(&stream);

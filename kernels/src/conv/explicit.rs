@@ -2,6 +2,7 @@
 
 use ferrotile_device::{Global, Kernel, Shared, kernel, thread};
 
+use super::patches::Index;
 use super::{Output, Patches, Unravel};
 use crate::dtype::Float;
 
@@ -32,6 +33,8 @@ pub struct Im2colArgs {
     pub cols: u32,
     /// A column that gets ones instead, so that a product also sums its other operand.
     pub ones: u32,
+    /// 1 if the images span 2³² elements or more, else 0.
+    pub is_far: u32,
 }
 
 #[inline(always)]
@@ -42,10 +45,17 @@ fn im2col(args: &Im2colArgs) {
 
     // A warp reads along whichever axis is contiguous in the images, and writes along a row.
     let tile = Shared::<f32>::base();
-    if args.patches.images.place.strides[3] == 1 {
-        fetch(args, [top, left], [thread / COLS, thread % COLS], [THREADS / COLS, 0]);
+    if args.is_far != 0 {
+        // Wide indices take twice the registers, so these go one at a time.
+        let mut row = thread / COLS;
+        while row < ROWS.min(args.rows - top) {
+            fetch::<u64, 1>(args, [top, left], [row, thread % COLS], [0; 2]);
+            row += THREADS / COLS;
+        }
+    } else if args.patches.images.place.strides[3] == 1 {
+        fetch::<u32, EACH>(args, [top, left], [thread / COLS, thread % COLS], [THREADS / COLS, 0]);
     } else {
-        fetch(args, [top, left], [thread % ROWS, thread / ROWS], [0, THREADS / ROWS]);
+        fetch::<u32, EACH>(args, [top, left], [thread % ROWS, thread / ROWS], [0, THREADS / ROWS]);
     }
     thread::sync_threads();
 
@@ -57,7 +67,7 @@ fn im2col(args: &Im2colArgs) {
         starts[i] = u64::from(top + row) * u64::from(args.cols) + u64::from(left + col);
         inside[i] = top + row < args.rows && left + col < args.cols;
         for j in 0..4 {
-            if left + col + j != args.ones {
+            if inside[i] && left + col + j != args.ones {
                 runs[i][j as usize] = tile.add(row * PITCH + col + j).load();
             }
         }
@@ -67,10 +77,15 @@ fn im2col(args: &Im2colArgs) {
 
 /// Brings this thread's elements, `step` apart from `[row, col]` on, into the tile at `corner`.
 #[inline(always)]
-fn fetch(args: &Im2colArgs, corner: [u32; 2], [row, col]: [u32; 2], step: [u32; 2]) {
+fn fetch<I: Index, const N: usize>(
+    args: &Im2colArgs,
+    corner: [u32; 2],
+    [row, col]: [u32; 2],
+    step: [u32; 2],
+) {
     let first = [args.first + corner[0] + row, corner[1] + col];
-    let values = args.patches.load::<u64, EACH>(first, step);
-    for i in 0..EACH as u32 {
+    let values = args.patches.load::<I, N>(first, step);
+    for i in 0..N as u32 {
         let place = Shared::base().add((row + i * step[0]) * PITCH + col + i * step[1]);
         place.store(values[i as usize]);
     }
@@ -79,7 +94,7 @@ fn fetch(args: &Im2colArgs, corner: [u32; 2], [row, col]: [u32; 2], step: [u32; 
 /// Writes rows of the patch matrix, with a block along x for each tile. Windows of one pixel make
 /// it a copy to channels-last, and windows of a whole image turn filters into a matrix.
 pub static IM2COL: Kernel<Im2colArgs> = kernel!(
-    "im2col", im2col, Im2colArgs, threads: THREADS, min_blocks: 3, shared_bytes: ROWS * PITCH * 4
+    "im2col", im2col, Im2colArgs, threads: THREADS, min_blocks: 4, shared_bytes: ROWS * PITCH * 4
 );
 
 /// The arguments of [`FINISH`].

@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use ferrotile_kernels::conv::{FINISH, FinishArgs, IM2COL, IM2COL_TILE, Im2colArgs, Patches};
+use ferrotile_kernels::conv::{FINISH, FinishArgs, IM2COL, IM2COL_TILE, Im2colArgs};
 use ferrotile_kernels::dtype::Float;
 use ferrotile_kernels::gemm::Matrix;
 
 use super::Settings;
-use super::images::{pieces, unravel};
+use super::images::{Windows, pieces, unravel};
 use super::problem::{Correlation, WeightGradient};
 use crate::ops::{self, Operand, Output, Problem};
 use crate::{Global, LaunchShape, Result, Work};
@@ -36,7 +36,7 @@ impl Table {
         Operand { matrix, float: self.float }
     }
 
-    /// Fills the first rows with `rows` of `patches`, and column `ones` with ones.
+    /// Fills the first rows with `rows` of the matrix of `windows`, and column `ones` with ones.
     ///
     /// # Safety
     ///
@@ -45,18 +45,19 @@ impl Table {
     pub unsafe fn fill(
         self,
         work: &mut Work<'_>,
-        patches: Patches,
+        windows: &Windows,
         rows: &Range<usize>,
         ones: Option<u32>,
     ) -> Result<()> {
         let args = Im2colArgs {
-            patches,
+            patches: windows.patches(),
             first: rows.start as u32,
             rows: rows.len() as u32,
             to: Global::from_address(self.address),
             float: self.float,
             cols: self.cols as u32,
             ones: ones.unwrap_or(u32::MAX),
+            is_far: (!windows.images.is_near()).into(),
         };
         let blocks = args.rows.div_ceil(IM2COL_TILE[0]) * args.cols.div_ceil(IM2COL_TILE[1]);
         if blocks == 0 {
@@ -103,9 +104,9 @@ pub(super) unsafe fn correlate(
 
     // SAFETY: the caller's, and no piece has more rows than the tables.
     unsafe {
-        filters.fill(work, problem.filters.whole().patches(), &(0..outputs), None)?;
+        filters.fill(work, &problem.filters.whole(), &(0..outputs), None)?;
         for rows in pieces(pixels, most) {
-            patches.fill(work, problem.windows.patches(), &rows, None)?;
+            patches.fill(work, &problem.windows, &rows, None)?;
 
             let product = Output::plain(sums.operand(), [rows.len() as u32, outputs as u32]);
             let factors = [patches.operand(), filters.operand().transposed()];
@@ -149,8 +150,8 @@ pub(super) unsafe fn weight_gradient(
     // SAFETY: the caller's, and no piece has more rows than the tables.
     unsafe {
         for rows in pieces(pixels, most) {
-            patches.fill(work, problem.windows.patches(), &rows, Some(ones))?;
-            gradient.fill(work, problem.gradient.pixels().patches(), &rows, None)?;
+            patches.fill(work, &problem.windows, &rows, Some(ones))?;
+            gradient.fill(work, &problem.gradient.pixels(), &rows, None)?;
 
             let product = Output::plain(sums.operand(), [total.rows, sums.cols as u32]);
             let product = Output { beta: if rows.start == 0 { 0.0 } else { 1.0 }, ..product };

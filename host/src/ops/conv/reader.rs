@@ -79,7 +79,7 @@ impl Reader {
         let padded = self.padded(&images);
         let table = Table::new(work, self.storage, [pixels.rows(), padded])?;
         // SAFETY: the caller's, and a run is a multiple of four elements.
-        unsafe { table.fill(work, pixels.patches(), &(0..pixels.rows()), None)? };
+        unsafe { table.fill(work, &pixels, &(0..pixels.rows()), None)? };
         let copy = Images::dense(table.address, self.storage, [batch, height, width, padded]);
         Ok(Images { shape: [batch, height, width, self.channels(&images)], ..copy })
     }

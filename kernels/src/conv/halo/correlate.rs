@@ -15,7 +15,7 @@ use crate::conv::Output;
 /// The outputs, gaps included, that a warpgroup takes at a time.
 pub const PART: u32 = 64;
 /// The most lines of taps, over all planes.
-pub const MOST_LINES: u32 = 64;
+pub const MOST_LINES: u32 = 16;
 const CONSUMERS: u32 = 3;
 const CONSUMER_WARPS: u32 = 4 * CONSUMERS;
 pub(super) const THREADS: u32 = (CONSUMER_WARPS + 1) * warp::SIZE;
