@@ -79,6 +79,8 @@ fn product(plan: &Plan, card: &DeviceInfo) -> f32 {
     let tiles = (groups / slots).ceil();
     let resident = info.min_blocks.min(card.shared_bytes_per_sm / info.shared_bytes.max(1)).max(1);
     let rounds = (tiles / resident as f32).ceil();
+    // A later round is not shared out evenly: the first SM to come free fills up.
+    let tiles = if persistent || rounds == 1.0 { tiles } else { rounds * resident as f32 };
 
     let each = (rows + cols) * class.k as f32 * element + rows * cols * class.c_bytes as f32;
     let traffic = each * class.batch as f32;
