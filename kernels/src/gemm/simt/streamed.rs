@@ -37,9 +37,8 @@ impl<
         assert!(M.is_multiple_of(4 * ROWS as u32) && N.is_multiple_of(8 * COLS as u32));
         M * N / (ROWS * COLS) as u32
     };
-    /// The steps in the innermost loop's body, for 256 multiply-adds. In a longer one, ptxas mixes
-    /// the steps and loses the operands that neighbouring multiply-adds share.
-    const UNROLL: u32 = 256 / (ROWS * COLS) as u32;
+    /// The steps in the innermost loop's body. All of a stage would outgrow the instruction cache.
+    const UNROLL: u32 = 8;
     /// Threads take rows and columns in fours, by turns. This is from one four to the next.
     const ROW_GAP: u32 = 4 * M / ROWS as u32;
     const COL_GAP: u32 = 4 * N / COLS as u32;

@@ -62,9 +62,9 @@ pub(super) fn add_product<const ROWS: usize, const COLS: usize>(
     a: [f32; ROWS],
     b: [f32; COLS],
 ) {
-    for j in 0..COLS {
-        for turn in 0..ROWS {
-            let i = if j % 2 == 0 { turn } else { ROWS - 1 - turn };
+    for i in 0..ROWS {
+        for turn in 0..COLS {
+            let j = if i % 2 == 0 { turn } else { COLS - 1 - turn };
             sums[i][j] = fma(a[i], b[j], sums[i][j]);
         }
     }
