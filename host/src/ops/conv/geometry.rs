@@ -65,6 +65,7 @@ impl Geometry {
             images: x,
             positions,
             taps,
+            spare_channels: 0,
             origin: self.padding.map(|padding| -(padding as i32)),
             stride: self.stride.map(|stride| stride as i32),
             dilation: self.dilation.map(|dilation| dilation as i32),

@@ -137,7 +137,15 @@ impl Images {
     /// A window for each pixel.
     pub fn pixels(self) -> Windows {
         let (origin, stride, dilation) = ([0; 2], [1; 2], [1; 2]);
-        Windows { images: self, positions: self.size(), taps: [1; 2], origin, stride, dilation }
+        Windows {
+            images: self,
+            positions: self.size(),
+            taps: [1; 2],
+            spare_channels: 0,
+            origin,
+            stride,
+            dilation,
+        }
     }
 
     /// A window for each image.
@@ -154,6 +162,8 @@ pub(super) struct Windows {
     pub positions: [usize; 2],
     /// The pixels of one window.
     pub taps: [usize; 2],
+    /// The zeros that follow the channels of each pixel.
+    pub spare_channels: usize,
     pub origin: [i32; 2],
     pub stride: [i32; 2],
     pub dilation: [i32; 2],
@@ -167,7 +177,7 @@ impl Windows {
 
     /// Its columns.
     pub fn cols(&self) -> usize {
-        self.taps[0] * self.taps[1] * self.images.channels()
+        self.taps[0] * self.taps[1] * self.channels()
     }
 
     /// The same windows on other images.
@@ -175,19 +185,23 @@ impl Windows {
         Self { images, ..self }
     }
 
-    /// The matrix as kernels take it.
-    pub fn patches(&self) -> Patches {
-        self.padded_patches(self.images.channels())
+    /// The same windows, with zeros that bring each pixel up to `channels`.
+    pub fn padded(self, channels: usize) -> Self {
+        Self { spare_channels: channels - self.images.channels(), ..self }
     }
 
-    /// The matrix that the images would have if zeros brought them up to `channels`.
-    pub fn padded_patches(&self, channels: usize) -> Patches {
+    fn channels(&self) -> usize {
+        self.images.channels() + self.spare_channels
+    }
+
+    /// The matrix as kernels take it.
+    pub fn patches(&self) -> Patches {
         let [batch, size @ ..] = self.images.shape;
         Patches {
             images: self.images.floats,
             size: size.map(|size| size as u32),
             pixels: unravel([batch, self.positions[0], self.positions[1]]),
-            taps: unravel([self.taps[0], self.taps[1], channels]),
+            taps: unravel([self.taps[0], self.taps[1], self.channels()]),
             origin: self.origin,
             stride: self.stride,
             dilation: self.dilation,

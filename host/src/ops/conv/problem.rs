@@ -114,7 +114,7 @@ impl WeightGradient {
             splits: splits as u32,
             channels: self.windows.images.channels() as u32,
             runs: unravel([1, partials.rows as usize, partials.runs as usize]),
-            taps: self.windows.padded_patches(channels).taps,
+            taps: self.windows.padded(channels).patches().taps,
             weights: self.weights.floats,
             bias: self.bias.transposed().floats,
         };

@@ -72,16 +72,8 @@ impl Reader {
         images: Images,
         readable: bool,
     ) -> Result<Images> {
-        if readable {
-            return Ok(images);
-        }
-        let (pixels, [batch, height, width, _]) = (images.pixels(), images.shape);
-        let padded = self.padded(&images);
-        let table = Table::new(work, self.storage, [pixels.rows(), padded])?;
-        // SAFETY: the caller's, and a run is a multiple of four elements.
-        unsafe { table.fill(work, &pixels, &(0..pixels.rows()), None)? };
-        let copy = Images::dense(table.address, self.storage, [batch, height, width, padded]);
-        Ok(Images { shape: [batch, height, width, self.channels(&images)], ..copy })
+        // SAFETY: the caller's.
+        if readable { Ok(images) } else { unsafe { self.copy(work, images.pixels()) } }
     }
 
     /// Like [`Self::ready`], for filters, each of which must be one run of memory.
@@ -92,7 +84,22 @@ impl Reader {
     pub unsafe fn ready_filters(self, work: &mut Work<'_>, filters: Images) -> Result<Images> {
         let is_run = |flat: Images| flat.shape[2] == 1 || flat.strides()[2] == flat.shape[3] as u64;
         let are_runs = self.thin || filters.group(&(0..1)).flattened().is_some_and(is_run);
+        if are_runs && self.reads(&filters) {
+            return Ok(filters);
+        }
+        // With a row for each filter, a warp reads along memory when it transposes them.
         // SAFETY: the caller's.
-        unsafe { self.ready(work, filters, are_runs && self.reads(&filters)) }
+        unsafe { self.copy(work, filters.whole()) }
+    }
+
+    /// Copies images that are declared to `work`, through windows that have each pixel once.
+    unsafe fn copy(self, work: &mut Work<'_>, windows: Windows) -> Result<Images> {
+        let (images, padded) = (windows.images, self.padded(&windows.images));
+        let (windows, [batch, height, width, _]) = (windows.padded(padded), images.shape);
+        let table = Table::new(work, self.storage, [windows.rows(), windows.cols()])?;
+        // SAFETY: the caller's, and a run is a multiple of four elements.
+        unsafe { table.fill(work, &windows, &(0..windows.rows()), None)? };
+        let copy = Images::dense(table.address, self.storage, [batch, height, width, padded]);
+        Ok(Images { shape: [batch, height, width, self.channels(&images)], ..copy })
     }
 }

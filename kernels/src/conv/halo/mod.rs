@@ -73,12 +73,12 @@ macro_rules! gradient {
 
 /// Tiles of pixels by output channels by the channels of one tap.
 pub static CORRELATIONS: &[Implicit<HaloCorrelationArgs>] = &[
-    correlation!(Bf16, 64 x 64, 150),
-    correlation!(Bf16, 32 x 64, 110),
-    correlation!(F16, 64 x 64, 150),
-    correlation!(F16, 32 x 64, 110),
-    correlation!(Tf32, 64 x 32, 150),
-    correlation!(Tf32, 32 x 32, 110),
+    correlation!(Bf16, 64 x 64, 175),
+    correlation!(Bf16, 32 x 64, 125),
+    correlation!(F16, 64 x 64, 175),
+    correlation!(F16, 32 x 64, 125),
+    correlation!(Tf32, 64 x 32, 175),
+    correlation!(Tf32, 32 x 32, 125),
 ];
 
 /// Tiles of output channels by the input channels of each of [`SLOTS`] taps, by pixels.
