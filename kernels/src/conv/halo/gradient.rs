@@ -48,8 +48,9 @@ pub struct HaloGradientArgs {
 }
 
 impl HaloGradientArgs {
-    /// Sixteen pixels of ones.
-    pub const RESERVED_BYTES: u32 = 16 * PIXEL_BYTES;
+    /// Sixteen pixels of ones for each slot of a pair. `wgmma` would take the same ones twice, but
+    /// `compute-sanitizer` expects room for the whole of an operand after its start.
+    pub const RESERVED_BYTES: u32 = 2 * 16 * PIXEL_BYTES;
     const ONES: u32 = STAGING_BYTES - Self::RESERVED_BYTES;
 
     #[inline(always)]
@@ -180,7 +181,8 @@ impl<T: Operand> Sums for InPlace<T> {
         let mut done = 0;
         while done < pixels * PIXEL_BYTES {
             let ones = Shared::base().add(HaloGradientArgs::ONES);
-            let [left, right] = starts.map(|start| start.map_or(ones, |at| stage.add(at + done)));
+            let left = starts[0].map_or(ones, |at| stage.add(at + done));
+            let right = starts[1].map_or(ones.add(16 * PIXEL_BYTES), |at| stage.add(at + done));
             let a = Descriptor::mn_major(stage.add(args.bands.plane_bytes + done), 0);
             let b = Descriptor::mn_major(left, right.address() - left.address());
             wgmma::fence();
