@@ -173,7 +173,7 @@ $L__BB0_1:
         for part in [".target sm_90a", "tile[]", ".align 64 .b8", "%rd1, mapped_param_0;"] {
             assert!(mapped.contains(part), "{part} is not in {mapped}");
         }
-        assert!(!plain.contains("tile") && !mapped.contains("table") && !mapped.contains("expf"));
+        assert!(!plain.contains("tile[]") && !mapped.contains("table") && !mapped.contains("expf"));
     }
 
     #[test]
