@@ -5,7 +5,8 @@
 
 use ferrotile_device::{Shared, copy_async, thread};
 
-use super::{Output, Partials, Patches, Rounding};
+use super::{Output, Partials, Patches};
+use crate::dtype::Rounding;
 use crate::gemm::mma::{Dense, Engine, Source, multiply_tile};
 use crate::gemm::{Shape, Tile};
 use crate::strided::Floats;

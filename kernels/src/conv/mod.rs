@@ -28,6 +28,6 @@ pub use explicit::{FINISH, FinishArgs, IM2COL, IM2COL_TILE, Im2colArgs};
 pub use implicit::{CorrelationArgs, GradientArgs};
 pub use output::Output;
 pub use partials::{Partials, REDUCE, ReduceArgs};
-pub use patches::{Patches, Rounding, Unravel};
+pub use patches::{Patches, Unravel};
 pub use table::{CORRELATIONS, GRADIENTS, Implicit};
 pub use thin::{THIN_CORRELATION, THIN_GRADIENT};

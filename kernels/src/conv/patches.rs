@@ -1,7 +1,5 @@
 //! The matrix that has a row for each window of a batch of images.
 
-use ferrotile_device::convert::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16, round_to_tf32};
-
 use crate::divisor::Divisor;
 use crate::strided::Floats;
 
@@ -28,33 +26,6 @@ impl Unravel {
         let (rest, inner) = self.inner.divide(index);
         let (outer, middle) = self.middle.divide(rest);
         [outer, middle, inner]
-    }
-}
-
-/// The format that operands are rounded to before they are multiplied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Rounding {
-    /// They are left as they are.
-    None,
-    /// To tf32.
-    Tf32,
-    /// To bf16.
-    Bf16,
-    /// To f16.
-    F16,
-}
-
-impl Rounding {
-    /// Rounds each value to the nearest in this format.
-    #[inline(always)]
-    pub(super) fn apply<const N: usize>(self, values: [f32; N]) -> [f32; N] {
-        match self {
-            Self::None => values,
-            Self::Tf32 => values.map(round_to_tf32),
-            Self::Bf16 => values.map(|value| bf16_to_f32(f32_to_bf16(value))),
-            Self::F16 => values.map(|value| f16_to_f32(f32_to_f16(value))),
-        }
     }
 }
 

@@ -7,7 +7,8 @@ use ferrotile_device::math::{fma, opaque};
 use ferrotile_device::{Shared, kernel, thread, warp};
 
 use super::partials::add;
-use super::{CorrelationArgs, GradientArgs, Implicit, Patches, Rounding};
+use super::{CorrelationArgs, GradientArgs, Implicit, Patches};
+use crate::dtype::Rounding;
 use crate::gemm::{Arithmetic, Tile};
 
 const THREADS: u32 = 256;

@@ -3,26 +3,11 @@
 //! One pass over memory costs little beside a product, and lets every shape, stride and
 //! alignment use the same main loops.
 
-use ferrotile_device::convert::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16, round_to_tf32};
 use ferrotile_device::{Kernel, kernel, thread};
 
 use super::Matrix;
 use super::patch::{self, Patch, Source};
-use crate::dtype::Float;
-
-/// The precision to round to, where the stored type holds more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Rounding {
-    /// Only what the stored type requires.
-    None,
-    /// To tf32.
-    Tf32,
-    /// To bf16.
-    Bf16,
-    /// To f16.
-    F16,
-}
+use crate::dtype::{Float, Rounding};
 
 /// One operand to repack.
 #[derive(Clone, Copy, Debug)]
@@ -71,18 +56,6 @@ fn pack(args: &PackArgs) {
         inside[i] =
             patch.top + row + down < job.from.rows && patch.left + col + across < job.from.cols;
     }
-    match job.rounding {
-        Rounding::None => {}
-        Rounding::Tf32 => round(&mut runs, round_to_tf32),
-        Rounding::Bf16 => round(&mut runs, |x| bf16_to_f32(f32_to_bf16(x))),
-        Rounding::F16 => round(&mut runs, |x| f16_to_f32(f32_to_f16(x))),
-    }
+    let runs = runs.map(|run| job.rounding.apply(run));
     job.to_type.store_runs(job.to.base, starts, inside, runs);
-}
-
-#[inline(always)]
-fn round(runs: &mut [[f32; 4]; 4], each: impl Fn(f32) -> f32) {
-    for value in runs.as_flattened_mut() {
-        *value = each(*value);
-    }
 }

@@ -114,7 +114,7 @@ unsafe fn launch_correlation(
             filters: problem.filters.whole().patches(),
             output: problem.kernel_output(true),
             shape,
-            rounding: settings.rounding(),
+            rounding: settings.precision.rounding(),
         };
         work.launch(&plan.entry.kernel, launch, &args)
     }
@@ -171,7 +171,7 @@ pub(super) unsafe fn weight_gradient(
                     gradient: gradient.flattened().unwrap_or(gradient).floats,
                     partials,
                     shape,
-                    rounding: settings.rounding(),
+                    rounding: settings.precision.rounding(),
                     accumulate: accumulate.into(),
                 };
                 work.launch(&entry.kernel, launch, &args)?;

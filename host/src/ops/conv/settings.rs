@@ -1,6 +1,6 @@
 //! From a checked problem to the path that runs it.
 
-use ferrotile_kernels::conv::{Implicit, Rounding};
+use ferrotile_kernels::conv::Implicit;
 use ferrotile_kernels::dtype::Float;
 use ferrotile_kernels::gemm::Arithmetic;
 
@@ -34,15 +34,6 @@ impl Settings<'_> {
         table.iter().filter(move |entry| {
             entry.arithmetic == arithmetic && card.can_run(&entry.kernel.info).is_ok()
         })
-    }
-
-    pub fn rounding(&self) -> Rounding {
-        match self.precision {
-            Precision::F32 | Precision::F32Split => Rounding::None,
-            Precision::Tf32 => Rounding::Tf32,
-            Precision::Bf16 => Rounding::Bf16,
-            Precision::F16 => Rounding::F16,
-        }
     }
 
     /// # Safety

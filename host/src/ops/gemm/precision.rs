@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use ferrotile_kernels::dtype::Rounding;
+
 use crate::{DType, Error, Result};
 
 /// How a product is computed. Sums are always kept in f32.
@@ -44,6 +46,16 @@ impl Precision {
             Self::F32 | Self::F32Split | Self::Tf32 => DType::F32,
             Self::Bf16 => DType::BF16,
             Self::F16 => DType::F16,
+        }
+    }
+
+    /// What an f32 kernel's operands must go through to stand in for this precision.
+    pub(crate) const fn rounding(self) -> Rounding {
+        match self {
+            Self::F32 | Self::F32Split => Rounding::None,
+            Self::Tf32 => Rounding::Tf32,
+            Self::Bf16 => Rounding::Bf16,
+            Self::F16 => Rounding::F16,
         }
     }
 

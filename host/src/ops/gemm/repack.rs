@@ -1,7 +1,7 @@
 //! Copies operands into workspace, in the layout and type that a kernel needs.
 
-use ferrotile_kernels::dtype::Float;
-use ferrotile_kernels::gemm::pack::{PACK, PackArgs, PackJob, Rounding};
+use ferrotile_kernels::dtype::{Float, Rounding};
+use ferrotile_kernels::gemm::pack::{PACK, PackArgs, PackJob};
 use ferrotile_kernels::gemm::patch::{self, Source};
 use ferrotile_kernels::gemm::{Arithmetic, Major, Matrix};
 
@@ -24,11 +24,11 @@ pub(super) unsafe fn repack(
     precision: Precision,
     mut sides: [Side; 2],
 ) -> Result<[Side; 2]> {
-    let rounding = match (plan.kernel.arithmetic, precision) {
-        (Arithmetic::F32, Precision::Tf32) => Rounding::Tf32,
-        (Arithmetic::F32, Precision::Bf16) => Rounding::Bf16,
-        (Arithmetic::F32, Precision::F16) => Rounding::F16,
-        _ => Rounding::None,
+    // Every other kernel rounds by itself, or reads a type that does.
+    let rounding = if plan.kernel.arithmetic == Arithmetic::F32 {
+        precision.rounding()
+    } else {
+        Rounding::None
     };
     let to_type = operand_type(plan.kernel);
     let mut jobs = [None; 2];
