@@ -99,6 +99,8 @@ fn describe(card: cust::device::Device) -> Result<DeviceInfo> {
 impl Backend for Cuda {
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
+        // `cp.async` may take only the first bytes of an aligned 16, but memcheck counts them all.
+        let Some(bytes) = bytes.checked_next_multiple_of(16) else { return Ok(None) };
         let mut address = 0;
         // SAFETY: the driver writes one address.
         match self.context.beside_capture(|| unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }) {
