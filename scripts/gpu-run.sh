@@ -45,7 +45,7 @@ run() {
         # Refused allocations and the like are errors that the tests expect.
         # synccheck's own count of the mbarriers in a block falls short for the convolutions.
         FERROTILE_TEST_SMALL=1 "${spread[@]}" compute-sanitizer --tool "$mode" --error-exitcode 1 \
-            --report-api-errors no --print-limit 20 --num-cuda-barriers 128 \
+            --report-api-errors no --print-limit 20 --num-cuda-barriers 1024 \
             "$test" --ignored --test-threads 1 --skip huge --skip gpu_fault --skip loading:: \
             "${filters[@]}"
     fi

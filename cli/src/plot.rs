@@ -176,12 +176,14 @@ fn draw_roofline(area: &Area<'_>, roofline: &Roofline) -> Drawn {
         HPos::Left,
     )?;
     // Points that touch share one label.
+    let mut taken = Vec::new();
     let mut labels: Vec<((i32, i32), String)> = Vec::new();
     for (index, (name, intensity, rate)) in points.iter().enumerate() {
         let (point, number) = ((*intensity, *rate), (index + 1).to_string());
         chart.plotting_area().draw(&Circle::new(point, 4, COLOURS[0].filled()))?;
         let (x, y) = chart.backend_coord(&point);
-        match labels.iter_mut().find(|(at, _)| (at.0 - x).abs() < 12 && (at.1 - y).abs() < 12) {
+        taken.push([x - 4, y - 4, x + 4, y + 4]);
+        match labels.iter_mut().find(|(at, _)| (at.0 - x).abs() < 6 && (at.1 - y).abs() < 6) {
             Some((at, text)) => (at.0, *text) = (at.0.max(x), format!("{text}, {number}")),
             None => labels.push(((x, y), number.clone())),
         }
@@ -190,15 +192,21 @@ fn draw_roofline(area: &Area<'_>, roofline: &Roofline) -> Drawn {
         label(&key, &number, row, HPos::Right)?;
         label(&key, name, (row.0 + 8, row.1), HPos::Left)?;
     }
-    labels.iter().try_for_each(|((x, y), text)| {
-        // A long label goes below its points, so as not to run into the next ones.
-        let (spot, side) = if text.contains(',') {
-            ((*x, y + 14), HPos::Center)
-        } else {
-            ((x + 7, y + 2), HPos::Left)
-        };
-        label(&area, text, spot, side)
+    labels.iter().try_for_each(|(point, text)| {
+        label(&area, text, free_spot(&mut taken, *point, 8 * text.len() as i32), HPos::Left)
     })
+}
+
+/// Where a label of this width can start, beside a point and clear of every box that is `taken`.
+fn free_spot(taken: &mut Vec<[i32; 4]>, (x, y): (i32, i32), width: i32) -> (i32, i32) {
+    let (left, right, middle) = (x - 7 - width, x + 7, x - width / 2);
+    let spots = [(right, y), (left, y), (middle, y + 14), (middle, y - 14), (right, y + 12)];
+    let outline = |(x, y): (i32, i32)| [x, y - 6, x + width, y + 6];
+    let apart = |a: [i32; 4], b: [i32; 4]| a[2] < b[0] || b[2] < a[0] || a[3] < b[1] || b[3] < a[1];
+    let is_free = |spot: &(i32, i32)| taken.iter().all(|&other| apart(outline(*spot), other));
+    let spot = spots.into_iter().find(is_free).unwrap_or(spots[0]);
+    taken.push(outline(spot));
+    spot
 }
 
 fn save(path: &Path, title: &str, height: u32, draw: &dyn Fn(&Area<'_>) -> Drawn) -> Result {
@@ -239,6 +247,13 @@ fn extent(values: impl Iterator<Item = f64>) -> Range<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_label_moves_out_of_the_way_of_another() {
+        let mut taken = Vec::new();
+        assert_eq!(free_spot(&mut taken, (100, 100), 16), (107, 100));
+        assert_eq!(free_spot(&mut taken, (100, 108), 16), (77, 108));
+    }
 
     #[test]
     fn text_stays_text() {
