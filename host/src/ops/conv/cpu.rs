@@ -189,8 +189,16 @@ fn add(total: &mut [f32], part: &[f32]) {
 }
 
 fn round(values: &mut [f32], precision: Precision) {
-    if !matches!(precision, Precision::F32 | Precision::F32Split) {
+    #[inline(always)]
+    fn each(values: &mut [f32], precision: Precision) {
         values.iter_mut().for_each(|value| *value = precision.round(*value));
+    }
+    // A constant precision lets the compiler vectorise the loop.
+    match precision {
+        Precision::F32 | Precision::F32Split => {}
+        Precision::Tf32 => each(values, Precision::Tf32),
+        Precision::Bf16 => each(values, Precision::Bf16),
+        Precision::F16 => each(values, Precision::F16),
     }
 }
 

@@ -153,6 +153,7 @@ unsafe fn widened(work: &mut Work<'_>, side: Side, precision: Precision) -> Resu
 
 impl Precision {
     /// The value that an operand `x` has once it has been rounded for this precision.
+    #[inline(always)]
     pub(crate) fn round(self, x: f32) -> f32 {
         match self {
             Self::F32 | Self::F32Split => x,
