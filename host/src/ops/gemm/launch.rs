@@ -76,7 +76,7 @@ impl Product<'_> {
                 }
                 Entry::Persistent { kernel, .. } => {
                     let size = self.plan.cluster_size();
-                    let slots = work.info().sm_count / size * kernel.info.min_blocks;
+                    let slots = (work.info().sm_count / size).max(1) * kernel.info.min_blocks;
                     // No more blocks than it takes to finish in as few rounds.
                     let clusters = self.groups.div_ceil(self.groups.div_ceil(slots));
                     let shape = LaunchShape::linear(clusters * size, threads).with_cluster(size);
