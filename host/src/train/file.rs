@@ -31,7 +31,8 @@ pub(super) type Arrays = BTreeMap<String, Array>;
 const _: () = assert!(cfg!(target_endian = "little"));
 
 pub(super) fn write(path: &Path, record: &Record, arrays: &Arrays) -> io::Result<()> {
-    let record = Record { checksum: checksum(record, arrays)?, ..record.clone() };
+    let mut record = Record { checksum: 0, ..record.clone() };
+    record.checksum = checksum(&serde_json::to_string(&record)?, arrays);
     let metadata = HashMap::from([(KEY.to_owned(), serde_json::to_string(&record)?)]);
     let mut views = Vec::new();
     for (name, Array { shape, values }) in arrays {
@@ -108,19 +109,21 @@ fn parse_record(text: &str, arrays: &Arrays) -> Result<Record, FileProblem> {
         return Err(FileProblem::Format(problem));
     }
     let record: Record = serde_json::from_str(text).map_err(damaged)?;
-    if record.checksum != checksum(&record, arrays)? || !record.is_plausible() {
+    // The text is summed as it is, since versions of `serde_json` spell some floats differently.
+    let zeroed = text.replacen(&format!(r#""checksum":{}"#, record.checksum), r#""checksum":0"#, 1);
+    if record.checksum != checksum(&zeroed, arrays) || !record.is_plausible() {
         return Err(FileProblem::Format("it is damaged: its checksum does not match".into()));
     }
     Ok(record)
 }
 
 /// Covers the record, and then the name and the values of each tensor in the order of the names.
-fn checksum(record: &Record, arrays: &Arrays) -> io::Result<u32> {
+fn checksum(record: &str, arrays: &Arrays) -> u32 {
     let mut crc = flate2::Crc::new();
-    crc.update(&serde_json::to_vec(&Record { checksum: 0, ..record.clone() })?);
+    crc.update(record.as_bytes());
     for (name, array) in arrays {
         crc.update(name.as_bytes());
         crc.update(bytemuck::cast_slice(&array.values));
     }
-    Ok(crc.sum())
+    crc.sum()
 }

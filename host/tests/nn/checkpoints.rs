@@ -151,6 +151,32 @@ fn damage_is_reported() -> Result<()> {
 }
 
 #[test]
+fn the_checksum_covers_the_record_as_it_is_spelt() -> Result<()> {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("respelt");
+    trained(Model::Linear, &stripes(4, 2), &path)?;
+    let file = fs::read(&path).unwrap();
+    let (_, header) = SafeTensors::read_metadata(&file).unwrap();
+    let record = &header.metadata().as_ref().unwrap()["ferrotile"];
+    let rest = record[record.find(r#""model""#).unwrap()..].replace(":0.7,", ":7e-1,");
+    assert!(rest.contains("7e-1"), "{record}");
+    let respelt = |checksum: u32| format!(r#"{{"version":1,"checksum":{checksum},{rest}"#);
+
+    let mut tensors = SafeTensors::deserialize(&file).unwrap().tensors();
+    tensors.sort_by_key(|(name, _)| name.clone());
+    let mut crc = flate2::Crc::new();
+    crc.update(respelt(0).as_bytes());
+    for (name, tensor) in &tensors {
+        crc.update(name.as_bytes());
+        crc.update(tensor.data());
+    }
+    let metadata = [("ferrotile".to_owned(), respelt(crc.sum()))].into();
+    fs::write(&path, safetensors::serialize(tensors, Some(metadata)).unwrap()).unwrap();
+    assert_eq!(Checkpoint::read(&path)?.options(), Some(&batches_of(4)));
+    Ok(())
+}
+
+#[test]
 fn another_run_is_not_resumed() -> Result<()> {
     let (data, folder) = (stripes(8, 4), tempdir().unwrap());
     let path = folder.path().join("run");
