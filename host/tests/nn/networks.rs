@@ -209,6 +209,8 @@ fn misuse_is_refused() -> Result<()> {
     assert_error(Sequential::new().build(&stream, &[1, 2], 0), "needs a layer");
     assert_error(linear(3, 2).build(&stream, &[1, 2], 0), "layer 1: linear: [1, 2] is not");
     assert_error(linear(2, usize::MAX).build(&stream, &[1, 2], 0), "too large");
+    let pool = Sequential::new().then(MaxPool2d::new([1, 1]).stride([usize::MAX; 2]));
+    assert_error(pool.build(&stream, &[1, 1, usize::MAX, usize::MAX], 0), "past the limit");
 
     let mut network = linear(2, 2).build(&stream, &[4, 2], 0)?;
     let (x, large) = (full(&stream, &[4, 2], 1.0)?, full(&stream, &[5, 2], 1.0)?);

@@ -33,7 +33,7 @@ pub(super) fn count(op: &'static str, size: usize) -> Result<u32> {
 
 /// A shape as a batch of images; the axes that it lacks have size 1.
 pub(super) fn extent(op: &'static str, shape: &[usize]) -> Result<Extent> {
-    count(op, shape.iter().map(|&size| size.max(1)).product())?;
+    count(op, shape.iter().fold(1, |all, &size| size.max(1).saturating_mul(all)))?;
     let size = |axis: usize| shape.get(axis).map_or(1, |&size| size as u32);
     Ok(Extent { images: size(0), channels: size(1), height: size(2), width: size(3) })
 }
