@@ -122,7 +122,7 @@ impl<A> Plan<A> {
     fn bands(&self, windows: &Windows) -> Bands {
         let (cut, narrow) = (&self.cut, |size: usize| size as u32);
         let pitch = cut.box_size()[1];
-        // Taps that run backwards, which they do along both axes or neither, start at the far side of the box.
+        // Taps run backwards along both axes or neither, and then start at the far side of the box.
         let [down, across] = [0, 1].map(|i| if windows.dilation[i] < 0 { cut.halo[i] } else { 0 });
         let tap_step = |i: usize, pixels: usize| match windows.taps[i] {
             1 => 0,

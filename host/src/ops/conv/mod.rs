@@ -17,7 +17,7 @@ use self::geometry::Geometry;
 use self::images::Images;
 use self::problem::{Correlation, WeightGradient};
 use self::settings::Settings;
-use super::{Choice, MatmulKernel, Precision};
+use super::{Choice, MatmulKernel, Precision, require_shape};
 use crate::{Error, Result, Stream, View, ViewMut, Work};
 
 const DEFAULT_WORKSPACE: usize = 128 << 20;
@@ -324,11 +324,4 @@ fn write(op: &'static str, work: &mut Work<'_>, view: Option<&ViewMut<'_>>) -> R
 
 fn bytes(view: &View<'_>) -> u64 {
     view.len().saturating_mul(view.dtype().size()) as u64
-}
-
-fn require_shape(op: &'static str, what: &str, found: &[usize], expected: &[usize]) -> Result<()> {
-    if found == expected {
-        return Ok(());
-    }
-    Err(Error::shape(op, format!("{what} has shape {found:?}, and must have {expected:?}")))
 }
