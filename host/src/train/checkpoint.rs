@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::file::{self, Array, Arrays};
-use super::model::Task;
 use super::record::Record;
 use super::steps::Steps;
+use super::task::Task;
 use super::{Classifier, Model, Options, TrainError};
 use crate::data::FileProblem;
 use crate::nn::Network;

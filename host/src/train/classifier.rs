@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::model::Task;
 use super::resident::{Resident, Staging, pieces};
+use super::task::Task;
 use super::{Checkpoint, Options, TrainError};
 use crate::data::Split;
 use crate::nn::{Mode, Network, Sequential};

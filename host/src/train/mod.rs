@@ -24,6 +24,7 @@ mod options;
 mod record;
 mod resident;
 mod steps;
+mod task;
 mod trainer;
 
 pub use checkpoint::Checkpoint;

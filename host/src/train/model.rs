@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::task::Task;
 use crate::data::Dataset;
 use crate::nn::{Conv2d, Dropout, Flatten, Linear, MaxPool2d, Relu, Sequential};
 use crate::{Error, Result};
@@ -22,34 +23,6 @@ pub enum Model {
     Mlp,
     /// The classic MNIST network: two convolutions, a pool and two linear layers, with dropout.
     Cnn,
-}
-
-/// What a classifier takes and gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(super) struct Task {
-    pub height: usize,
-    pub width: usize,
-    pub classes: usize,
-}
-
-impl Task {
-    pub fn of(data: &Dataset) -> Self {
-        Self { height: data.height(), width: data.width(), classes: data.classes() }
-    }
-
-    pub fn area(self) -> usize {
-        self.height * self.width
-    }
-
-    pub fn input(self, rows: usize) -> [usize; 4] {
-        [rows, 1, self.height, self.width]
-    }
-}
-
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}×{} images in {} classes", self.height, self.width, self.classes)
-    }
 }
 
 impl Model {

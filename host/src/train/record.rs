@@ -3,9 +3,8 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Options;
-use super::model::Task;
+use super::task::Task;
 use crate::Precision;
-use crate::data::{MAX_CLASSES, MAX_SIDE};
 use crate::optim::Rule;
 
 /// The version of the format that this build reads and writes.
@@ -73,13 +72,6 @@ impl Record {
             }
             _ => None,
         })
-    }
-}
-
-impl Task {
-    pub fn is_within_limits(self) -> bool {
-        [self.height, self.width].iter().all(|side| (1..=MAX_SIDE).contains(side))
-            && (1..=MAX_CLASSES).contains(&self.classes)
     }
 }
 

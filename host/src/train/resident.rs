@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::TrainError;
-use super::model::Task;
+use super::task::Task;
 use crate::data::Split;
 use crate::ops::gather_images;
 use crate::{DType, Result, Stream, Tensor, View};

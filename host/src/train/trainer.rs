@@ -7,10 +7,10 @@ use std::time::Instant;
 use ferrotile_kernels::layers::random::draw;
 
 use super::classifier::mean;
-use super::model::Task;
 use super::record::{Progress, Record};
 use super::resident::Resident;
 use super::steps::Steps;
+use super::task::Task;
 use super::{Checkpoint, Classifier, Options, TrainError, checkpoint};
 use crate::data::Dataset;
 use crate::nn::Sequential;
