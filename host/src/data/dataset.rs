@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use super::DataError;
 
 /// The most classes in a data set: labels run from 0 to `MAX_CLASSES - 1`.
-pub const MAX_CLASSES: usize = 128;
+pub(crate) const MAX_CLASSES: usize = 128;
 /// The most images in a split.
-pub const MAX_IMAGES: usize = 1 << 24;
+const MAX_IMAGES: usize = 1 << 24;
 /// The most pixels along either side of an image.
-pub const MAX_SIDE: usize = 1024;
+pub(crate) const MAX_SIDE: usize = 1024;
 /// The most bytes of pixels in a split.
-pub const MAX_SPLIT_BYTES: u64 = 16 << 30;
+const MAX_SPLIT_BYTES: u64 = 16 << 30;
 
 /// Greyscale images of one size, each with a label. A split is never empty.
 #[derive(Clone, PartialEq, Eq)]
@@ -27,7 +27,8 @@ impl Split {
     /// Pairs `labels` with as many row-major `height` × `width` images, stored back to back.
     ///
     /// # Errors
-    /// If the lengths do not fit together, or a size or label is past its limit.
+    /// If the lengths do not fit together, or there are more than 128 classes, 2²⁴ images, 1,024
+    /// pixels a side or 16 GiB of pixels.
     pub fn new(
         height: usize,
         width: usize,

@@ -88,6 +88,8 @@ pub enum FileProblem {
 impl FileProblem {
     /// Recognises, from a file's first bytes, what a failed download or checkout leaves in place
     /// of the real content.
+    // Public only for the `ferrotile` command, and free to change with it.
+    #[doc(hidden)]
     pub fn recognize(head: &[u8]) -> Option<Self> {
         let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start();
         let starts = |prefix: &str| {

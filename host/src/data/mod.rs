@@ -22,10 +22,13 @@ mod input;
 mod load;
 mod store;
 
-pub use dataset::{Dataset, MAX_CLASSES, MAX_IMAGES, MAX_SIDE, MAX_SPLIT_BYTES, Source, Split};
+pub use dataset::{Dataset, Source, Split};
+pub(crate) use dataset::{MAX_CLASSES, MAX_SIDE};
 #[cfg(feature = "image")]
 pub use digit::read_digit;
 #[cfg(feature = "download")]
 pub use download::{Download, Progress};
 pub use error::{DataError, FileProblem};
+// Only for the `ferrotile` command, and free to change with it.
+#[doc(hidden)]
 pub use store::{cache_dir, check_writable, write_atomically};

@@ -44,11 +44,6 @@ impl DType {
         }
     }
 
-    /// Whether this is a floating-point type.
-    pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::BF16 | Self::F16)
-    }
-
     /// The kernels' tag for a floating-point type, or the error of `op` for any other.
     pub(crate) fn float(self, op: &'static str) -> Result<Float> {
         match self {

@@ -1,6 +1,6 @@
 //! The content of IDX files.
 
-use ferrotile::data::{Dataset, MAX_CLASSES, Split};
+use ferrotile::data::{Dataset, Split};
 
 use crate::{
     NAMES, assert_loads, assert_refused, folder_with, gzip, gzip_bomb, idx_file, idx_files, put,
@@ -85,7 +85,7 @@ fn counts_that_differ_are_both_given() {
 #[test]
 fn a_label_out_of_range_is_found_by_its_row() {
     let mut labels = idx_files()[1].clone();
-    labels[8 + 6] = MAX_CLASSES as u8;
+    labels[8 + 6] = 128;
     assert_file_refused(1, &labels, &["row 7", "label 128"]);
 
     let folder = folder_with(str::to_owned);
