@@ -15,6 +15,7 @@ pub enum Error {
 
     /// The device cannot be opened on this machine or in this build.
     #[error("device `{device}` is not available: {reason}")]
+    #[non_exhaustive]
     DeviceUnavailable {
         /// The device that was asked for.
         device: String,
@@ -24,6 +25,7 @@ pub enum Error {
 
     /// The card is older than any kernel was compiled for.
     #[error("{name} has compute capability {major}.{minor}, but 7.5 (Turing) or later is needed")]
+    #[non_exhaustive]
     UnsupportedCard {
         /// The card's name.
         name: String,
@@ -35,6 +37,7 @@ pub enum Error {
 
     /// The device does not offer what was asked of it.
     #[error("device `{device}` does not support {feature}")]
+    #[non_exhaustive]
     Unsupported {
         /// The device.
         device: String,
@@ -44,6 +47,7 @@ pub enum Error {
 
     /// An allocation failed.
     #[error("out of memory on `{device}`: {requested} bytes requested{}", free_note(*.available))]
+    #[non_exhaustive]
     OutOfMemory {
         /// The device.
         device: String,
@@ -55,6 +59,7 @@ pub enum Error {
 
     /// Shapes or strides do not fit the operation or each other.
     #[error("{op}: {problem}")]
+    #[non_exhaustive]
     Shape {
         /// The operation.
         op: &'static str,
@@ -64,6 +69,7 @@ pub enum Error {
 
     /// A tensor has an element type that the operation does not take there.
     #[error("{op}: expected {expected} elements, found {found}")]
+    #[non_exhaustive]
     DType {
         /// The operation.
         op: &'static str,
@@ -75,6 +81,7 @@ pub enum Error {
 
     /// An argument other than a shape or an element type is out of range.
     #[error("{op}: {problem}")]
+    #[non_exhaustive]
     Argument {
         /// The operation.
         op: &'static str,
@@ -84,6 +91,7 @@ pub enum Error {
 
     /// A tensor or graph was used on a stream of another device.
     #[error("{op}: the data is on `{found}`, but the stream is on `{expected}`")]
+    #[non_exhaustive]
     WrongDevice {
         /// The operation.
         op: &'static str,
@@ -95,6 +103,7 @@ pub enum Error {
 
     /// The stream cannot take the operation in its present state, such as during a capture.
     #[error("{op}: {problem}")]
+    #[non_exhaustive]
     StreamBusy {
         /// The operation.
         op: &'static str,
@@ -104,6 +113,7 @@ pub enum Error {
 
     /// The device cannot run a kernel in the way it was asked to.
     #[error("cannot launch `{kernel}`: {reason}")]
+    #[non_exhaustive]
     Launch {
         /// The kernel's name.
         kernel: &'static str,
@@ -113,6 +123,7 @@ pub enum Error {
 
     /// A kernel's PTX is missing, or the driver's compiler refused it.
     #[error("cannot load `{kernel}`: {log}")]
+    #[non_exhaustive]
     Module {
         /// The kernel's name.
         kernel: &'static str,
@@ -122,6 +133,7 @@ pub enum Error {
 
     /// The CUDA driver reported an error. After a kernel faults, every later call does.
     #[error("{call} failed: {message} (CUDA error {code})")]
+    #[non_exhaustive]
     Driver {
         /// The driver function.
         call: &'static str,

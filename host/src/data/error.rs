@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 pub enum DataError {
     /// A file or folder cannot be used.
     #[error("{}: {problem}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file or folder.
         path: PathBuf,
@@ -17,6 +18,7 @@ pub enum DataError {
     },
     /// A folder does not hold a whole data set.
     #[error("{} holds no complete data set: {missing}", folder.display())]
+    #[non_exhaustive]
     Incomplete {
         /// The folder that was searched.
         folder: PathBuf,
@@ -28,6 +30,7 @@ pub enum DataError {
         "both {} and {} could be meant; name a folder that holds only one data set",
         first.display(), second.display()
     )]
+    #[non_exhaustive]
     Ambiguous {
         /// A file of one set.
         first: PathBuf,
@@ -39,6 +42,7 @@ pub enum DataError {
     Inconsistent(String),
     /// No mirror delivered a file.
     #[error("could not download {file}:\n  {}", failures.join("\n  "))]
+    #[non_exhaustive]
     Download {
         /// The file's name.
         file: String,
@@ -74,6 +78,7 @@ pub enum FileProblem {
     TooLarge(String),
     /// One line of a text file is wrong.
     #[error("line {line}: {reason}")]
+    #[non_exhaustive]
     Line {
         /// The line, counted from 1.
         line: u64,

@@ -12,11 +12,13 @@ use crate::{Error, Result};
 #[non_exhaustive]
 pub enum Rule {
     /// Stochastic gradient descent.
+    #[non_exhaustive]
     Sgd {
         /// The share of the velocity that survives a step; 0 for plain descent.
         momentum: f32,
     },
     /// Adam, with bias correction.
+    #[non_exhaustive]
     Adam {
         /// The decay of the gradient's average.
         beta1: f32,
@@ -26,6 +28,7 @@ pub enum Rule {
         epsilon: f32,
     },
     /// Adadelta.
+    #[non_exhaustive]
     Adadelta {
         /// The decay of both averages.
         rho: f32,
@@ -36,11 +39,26 @@ pub enum Rule {
 
 impl Rule {
     /// Descent with a momentum of 0.9.
-    pub const SGD: Self = Self::Sgd { momentum: 0.9 };
+    pub const SGD: Self = Self::sgd(0.9);
     /// Adam with PyTorch's defaults.
-    pub const ADAM: Self = Self::Adam { beta1: 0.9, beta2: 0.999, epsilon: 1e-8 };
+    pub const ADAM: Self = Self::adam(0.9, 0.999, 1e-8);
     /// Adadelta with PyTorch's defaults.
-    pub const ADADELTA: Self = Self::Adadelta { rho: 0.9, epsilon: 1e-6 };
+    pub const ADADELTA: Self = Self::adadelta(0.9, 1e-6);
+
+    /// [`Self::Sgd`] with this momentum.
+    pub const fn sgd(momentum: f32) -> Self {
+        Self::Sgd { momentum }
+    }
+
+    /// [`Self::Adam`] with these constants.
+    pub const fn adam(beta1: f32, beta2: f32, epsilon: f32) -> Self {
+        Self::Adam { beta1, beta2, epsilon }
+    }
+
+    /// [`Self::Adadelta`] with these constants.
+    pub const fn adadelta(rho: f32, epsilon: f32) -> Self {
+        Self::Adadelta { rho, epsilon }
+    }
 
     /// `sgd`, `adam` or `adadelta`.
     pub fn name(self) -> &'static str {

@@ -13,6 +13,7 @@ pub enum TrainError {
     #[error(
         "training diverged: {what} became NaN or infinite by step {step}; lower the learning rate"
     )]
+    #[non_exhaustive]
     Diverged {
         /// What is not finite.
         what: &'static str,
@@ -22,6 +23,7 @@ pub enum TrainError {
 
     /// The images do not fit in the device's memory.
     #[error("the data set needs {needed} bytes on `{device}`, which has {available} bytes free")]
+    #[non_exhaustive]
     DataTooLarge {
         /// The device.
         device: String,
@@ -37,6 +39,7 @@ pub enum TrainError {
 
     /// A checkpoint cannot be read, or is damaged.
     #[error("cannot read checkpoint {}: {problem}", .path.display())]
+    #[non_exhaustive]
     Unreadable {
         /// The file.
         path: PathBuf,
@@ -46,6 +49,7 @@ pub enum TrainError {
 
     /// A checkpoint is sound, but of another network, optimiser or data set.
     #[error("checkpoint {} does not fit: {problem}", .path.display())]
+    #[non_exhaustive]
     CheckpointMismatch {
         /// The file.
         path: PathBuf,
@@ -55,6 +59,7 @@ pub enum TrainError {
 
     /// A checkpoint cannot be written. An earlier file at that path is untouched.
     #[error("cannot write checkpoint {}: {cause}", .path.display())]
+    #[non_exhaustive]
     Unwritable {
         /// The file.
         path: PathBuf,

@@ -37,8 +37,8 @@ pub fn impossible_geometry(device: &Device) {
     }
 
     let refused = conv.padding([1, 0]).output_shape(&[1, 1, 3, 3], &[1, 1, 5, 5]);
-    let expected = ConvError::KernelExceedsInput { kernel: [5, 5], input: [5, 3] };
-    assert!(matches!(refused, Err(Error::Conv(error)) if error == expected));
+    let Err(Error::Conv(error)) = refused else { panic!("{refused:?}") };
+    assert!(matches!(error, ConvError::KernelExceedsInput { kernel: [5, 5], input: [5, 3], .. }));
 }
 
 pub fn mismatched_operands(device: &Device) {

@@ -220,7 +220,7 @@ fn misuse_is_refused() -> Result<()> {
     assert_error(network.backward(&stream, x.view(), large.view()), "shape [5, 2]");
     assert_error(network.parameter("0.weight"), "no parameter `0.weight`");
 
-    assert_error(Optimizer::new(&stream, &network, Rule::Sgd { momentum: 1.5 }, 0.1), "decays");
+    assert_error(Optimizer::new(&stream, &network, Rule::sgd(1.5), 0.1), "decays");
     assert_error(Optimizer::new(&stream, &network, Rule::SGD, f32::NAN), "learning rate");
     let mut other = linear(2, 9).build(&stream, &[4, 2], 0)?;
     assert_error(

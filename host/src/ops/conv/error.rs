@@ -6,6 +6,7 @@
 pub enum ConvError {
     /// A stride, a dilation or a side of the kernel is 0.
     #[error("conv2d: the {what} is {value:?}, and must be at least 1 along each axis")]
+    #[non_exhaustive]
     Zero {
         /// `stride`, `dilation` or `kernel`.
         what: &'static str,
@@ -17,6 +18,7 @@ pub enum ConvError {
     #[error(
         "conv2d: a kernel that spans {kernel:?} does not fit an input of {input:?} with its padding"
     )]
+    #[non_exhaustive]
     KernelExceedsInput {
         /// What the kernel spans, with its dilation.
         kernel: [usize; 2],
@@ -26,6 +28,7 @@ pub enum ConvError {
 
     /// A size is past what the kernels can count.
     #[error("conv2d: {what} must be below {limit}")]
+    #[non_exhaustive]
     TooLarge {
         /// The size.
         what: &'static str,
