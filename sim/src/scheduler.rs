@@ -1,7 +1,6 @@
 //! Runs each GPU thread as a coroutine, a warp at a time, in an order that the seed decides.
 
 use std::any::Any;
-
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -19,7 +18,20 @@ const INTERLEAVED: usize = 2;
 /// How often spinning threads may look again, with nothing else to run, before it is a deadlock.
 const IDLE_ROUNDS: u32 = 2000;
 
-/// Runs `body` once for every thread of `launch`, on the calling OS thread.
+/// Runs `body` once for every thread of `launch`, on the calling OS thread. The body reaches
+/// memory and other threads through the instructions in [`isa`].
+///
+/// ```
+/// use ferrotile_sim::{FaultKind, Launch, Memory, isa};
+///
+/// let mut memory = Memory::new();
+/// let out = memory.allocate(4)?;
+/// let all_write_one_word = || isa::store_global(out, 4, [isa::thread_idx()[0], 0, 0, 0]);
+/// let launch = Launch::new("crowd", [1, 1, 1], [32, 1, 1]);
+/// let fault = ferrotile_sim::run(&mut memory, &launch, &all_write_one_word).unwrap_err();
+/// assert_eq!(fault.kind, FaultKind::GlobalRace);
+/// # Ok::<(), ferrotile_sim::MemoryError>(())
+/// ```
 ///
 /// # Errors
 ///

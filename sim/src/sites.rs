@@ -9,7 +9,8 @@ pub(crate) type Source = &'static Location<'static>;
 /// An index into [`Sites`], small enough for every shadow cell to hold. 0 is "unknown".
 pub(crate) type Site = u16;
 
-pub(crate) const MAX_SITES: usize = 1 << 11;
+/// What fits in a stamp's 11 bits.
+const MAX_SITES: usize = 1 << 11;
 const RECENT: usize = 256;
 
 pub(crate) struct Sites {

@@ -16,15 +16,25 @@ mod tma;
 mod warp;
 mod wgmma;
 
-pub use atomic::*;
-pub use barrier::*;
-pub use copy_async::*;
-pub use grid::*;
-pub use math::*;
-pub use mbarrier::*;
-pub use memory::*;
-pub use mma::*;
-pub use position::*;
-pub use tma::*;
-pub use warp::*;
-pub use wgmma::*;
+pub use atomic::{atomic_add, atomic_max, device_fence};
+pub use barrier::{cluster_arrive, cluster_wait, sync_group, sync_threads};
+pub use copy_async::{copy_async, copy_async_commit, copy_async_wait};
+pub use grid::wait_for_previous;
+pub use math::{f16_to_f32, f32_to_f16, fma};
+pub use mbarrier::{mbarrier_arrive, mbarrier_arrive_remote, mbarrier_init, mbarrier_wait};
+pub use memory::{load_global, load_shared, store_global, store_shared};
+pub use mma::{Format, load_matrices, mma, store_matrices};
+pub use position::{block_dim, block_idx, cluster_rank, grid_dim, shared_base, thread_idx};
+pub use tma::{fence_proxy_async, tma_commit, tma_load, tma_store, tma_wait_read};
+pub use warp::{elect, shuffle, shuffle_xor, sync_warp};
+pub use wgmma::{
+    WgmmaA, set_max_registers, wgmma, wgmma_commit, wgmma_fence, wgmma_use, wgmma_wait,
+};
+
+pub(crate) use barrier::{Barrier, ClusterBarrier};
+pub(crate) use copy_async::CopyGroups;
+pub(crate) use math::scalar_flops;
+pub(crate) use mbarrier::{Delivery, Mbarrier};
+pub(crate) use tma::StoreGroups;
+pub(crate) use warp::Meeting;
+pub(crate) use wgmma::{TensorCore, WgmmaGroups};
