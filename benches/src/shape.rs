@@ -17,9 +17,9 @@ const MAX_SIDE: usize = 1 << 24;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     /// Whether A is stored as k × m.
-    pub a_transposed: bool,
+    pub(crate) a_transposed: bool,
     /// Whether B is stored as n × k.
-    pub b_transposed: bool,
+    pub(crate) b_transposed: bool,
 }
 
 const NN: Layout = Layout { a_transposed: false, b_transposed: false };

@@ -48,7 +48,7 @@ impl Timing {
     }
 
     /// `amount` a call as 10¹² a second: TFLOP/s, or TB/s.
-    pub fn tera_rate(self, amount: f64) -> f64 {
+    pub(crate) fn tera_rate(self, amount: f64) -> f64 {
         amount / self.us / 1e6
     }
 }
