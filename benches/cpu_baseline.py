@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Seconds for an epoch on the CPU: PyTorch's and ferrotile's, on the same cores.
 
-    cpu_baseline.py MNIST_DIR [--ferrotile BINARY] [--threads N] [--steps N] [--model NAME]...
+    cpu_baseline.py MNIST_DIR [--ferrotile BINARY] [--threads N] [--steps N] [--rounds N]
+                    [--model NAME]...
 
 Prints one JSON object a model. Both sides train in f32 with Adadelta on batches of 64, and each
 reports its fastest of `--rounds` turns, taken alternately. With `--steps`, a turn is that many
@@ -23,7 +24,9 @@ BATCH = 64
 
 
 def read_idx(folder: Path, name: str, header_bytes: int) -> Tensor:
-    path = next(folder.glob(f"{name}*"))
+    path = next(folder.glob(f"{name}*"), None)
+    if path is None:
+        raise SystemExit(f"{folder} holds no {name} file")
     content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     return torch.frombuffer(bytearray(content[header_bytes:]), dtype=torch.uint8)
 
