@@ -2,10 +2,8 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::LazyLock;
 
-use ferrotile::data::{check_writable, write_atomically};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use serde::Serialize;
@@ -60,19 +58,6 @@ pub fn progress_bar(label: String, counter: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&template).expect("the template is valid");
     let bar = ProgressBar::new(1).with_style(style.progress_chars("=> "));
     BARS.add(bar.with_message(label).with_finish(ProgressFinish::AndClear))
-}
-
-/// Fails now, rather than after the work, if any of these files could not be written.
-pub fn check_outputs(paths: &[Option<&Path>]) -> Result {
-    let check = |path: &&Path| check_writable(path).map_err(|e| Failure::unwritable(path, e));
-    paths.iter().flatten().try_for_each(check)
-}
-
-pub fn write_file(path: &Path, parts: &[&[u8]]) -> Result {
-    write_atomically(path, parts).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Failure::OutputClosed,
-        _ => Failure::unwritable(path, error),
-    })
 }
 
 /// Shows the library's log as notices.

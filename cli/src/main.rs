@@ -3,6 +3,7 @@
 mod commands;
 mod console;
 mod failure;
+mod files;
 mod npy;
 mod options;
 mod plot;

@@ -8,8 +8,8 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::console::write_file;
 use crate::failure::{Failure, Result};
+use crate::files::write_file;
 use crate::table::figure;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;

@@ -5,8 +5,8 @@ use std::path::Path;
 use ferrotile::OpRecord;
 use serde_json::json;
 
-use crate::console::write_file;
 use crate::failure::Result;
+use crate::files::write_file;
 
 /// Writes each named list of operators as a track of its own.
 pub fn write(path: &Path, tracks: &[(String, &[OpRecord])]) -> Result {

@@ -10,8 +10,9 @@ use ferrotile::{DType, Precision, Tensor, View};
 use serde_json::json;
 
 use super::{Context, check_kernel, describe};
-use crate::console::{check_outputs, notice, write_file};
+use crate::console::notice;
 use crate::failure::{Failure, Result};
+use crate::files::{check_outputs, write_file};
 use crate::npy::{self, Array, MAX_ELEMENTS};
 use crate::options;
 use crate::table::sizes;

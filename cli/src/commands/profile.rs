@@ -10,8 +10,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Context, describe};
-use crate::console::{Console, check_outputs, notice};
+use crate::console::{Console, notice};
 use crate::failure::Result;
+use crate::files::check_outputs;
 use crate::table::{Column, Table, figure, or_dash, percent};
 use crate::{options, trace};
 

@@ -10,8 +10,9 @@ use serde_json::json;
 
 use super::dataset::DataOptions;
 use super::{Context, check_kernel, describe};
-use crate::console::{Console, check_outputs, notice, progress_bar};
+use crate::console::{Console, notice, progress_bar};
 use crate::failure::Result;
+use crate::files::check_outputs;
 use crate::options;
 use crate::plot::{self, Curves};
 use crate::table::{Table, figure};

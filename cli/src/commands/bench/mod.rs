@@ -13,8 +13,9 @@ use ferrotile::{DeviceKind, Stream};
 use ferrotile_bench::{Bench, Effort};
 
 use super::{Context, describe};
-use crate::console::{check_outputs, notice};
+use crate::console::notice;
 use crate::failure::{Failure, Result};
+use crate::files::check_outputs;
 use crate::options::{self, Products};
 
 /// Measure kernels, products and operators
