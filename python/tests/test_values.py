@@ -92,3 +92,10 @@ def test_a_named_kernel_serves_forward_and_backward(device: str) -> None:
 def test_a_lazily_negated_tensor_keeps_its_sign(device: str) -> None:
     negated = torch.full((2, 2), 1j, device=device).conj().imag
     assert ft.matmul(negated, torch.ones(2, 2, device=device)).tolist() == [[-2, -2]] * 2
+
+
+def test_a_gradient_may_be_a_zero_without_memory(device: str) -> None:
+    for layer in ft.Linear(3, 2, device=device), ft.Conv2d(1, 2, 1, device=device):
+        x = torch.ones(1, 1, 3, 3, device=device, requires_grad=True)
+        layer(x).sgn().sum().backward()
+        assert not x.grad.any() and not layer.weight.grad.any()

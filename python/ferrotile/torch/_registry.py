@@ -56,7 +56,10 @@ def define(
         for tensor in inputs[:tensor_count]:
             if tensor is None:
                 continue
-            if type(tensor) not in _PLAIN_TYPES or tensor.is_meta or tensor.is_neg():
+            if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+                return operator(*inputs)
+            # The dispatcher puts these lazy values in memory. The gradient of `sgn` is such a zero.
+            if tensor.is_neg() or tensor._is_zerotensor():
                 return operator(*inputs)
             needs_autograd = needs_autograd or tensor.requires_grad and torch.is_grad_enabled()
         return run_with_autograd(*inputs) if needs_autograd else run(*inputs)
