@@ -3,6 +3,7 @@
 //! It sees tensors only as addresses, shapes and strides, and so links to no part of PyTorch.
 //! `ferrotile.torch` is its only caller, and vouches for those addresses.
 
+mod fork;
 mod operand;
 mod site;
 
@@ -108,6 +109,7 @@ fn conv_weight_gradient(
 #[pymodule]
 #[pyo3(name = "_native")]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    fork::note_import();
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("PRECISIONS", Precision::ALL.iter().map(|p| p.name()).collect::<Vec<_>>())?;
     module.add_function(wrap_pyfunction!(gemm, module)?)?;

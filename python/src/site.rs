@@ -11,6 +11,8 @@ use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError}
 use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::fork;
+
 /// More streams than PyTorch's pools hold. Past it, the cache starts afresh.
 const MAX_STREAMS: usize = 256;
 
@@ -31,10 +33,13 @@ thread_local! {
 impl Site<'_> {
     /// Runs an operator without the interpreter's lock. Failures and panics become exceptions.
     pub fn run(&self, operator: &(dyn Fn(&Stream) -> Result<()> + Sync)) -> PyResult<()> {
+        let py = self.2.py();
+        let pool = if self.0 < 0 { fork::own_pool(py)? } else { None };
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let stream = self.stream()?;
             let stream: &Stream = &stream;
-            self.2.py().detach(|| operator(stream))
+            let work = || operator(stream);
+            py.detach(|| pool.map_or_else(work, |pool| pool.install(work)))
         }));
         let refusal = REFUSAL.take();
         match outcome {

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import Tensor, nn
 from torch.profiler import ProfilerActivity, profile
+from torch.utils.data import DataLoader
 
 import ferrotile.torch as ft
 
@@ -61,6 +62,19 @@ def test_threads_work_at_once(device: str) -> None:
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(product, range(8))) == [5 * 8192 * value**2 for value in range(8)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_has_threads_of_its_own() -> None:
+    def corner(_: object) -> float:
+        a = torch.ones(512, 512)
+        return float(ft.matmul(a, a)[0, 0])
+
+    assert corner(None) == 512
+    loader = DataLoader(
+        range(2), num_workers=1, collate_fn=corner, timeout=60, multiprocessing_context="fork"
+    )
+    assert list(loader) == [512, 512]
 
 
 @needs_gpu
