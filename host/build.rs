@@ -1,4 +1,4 @@
-//! Provides the kernels' PTX, and lets `cust` link without a CUDA driver.
+//! Provides the kernels' PTX and machine code, and lets `cust` link without a CUDA driver.
 
 mod kernel_groups;
 
@@ -23,13 +23,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rustc-cfg=cuda_backend");
         let out = PathBuf::from(env::var("OUT_DIR")?);
         provide_libcuda(&out.join("link"))?;
-        provide_ptx(&out.join("ptx"))?;
+        let package = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+        provide_ptx(&package, &out.join("ptx"))?;
+        list_cubins(&package.join("cubin"), &out.join("cubins.rs"))?;
     }
     Ok(())
 }
 
-fn provide_ptx(out: &Path) -> Result<(), Box<dyn Error>> {
-    let package = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+fn provide_ptx(package: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
     let (committed, kernels) = (package.join("ptx"), package.join("../kernels"));
     println!("cargo::rerun-if-changed=ptx");
     // Nobody edits a package, or Cargo's own checkout of a git dependency, which it marks.
@@ -48,6 +49,21 @@ fn provide_ptx(out: &Path) -> Result<(), Box<dyn Error>> {
         .copy_to(out)
         .build()?;
     Ok(())
+}
+
+/// Writes a slice that embeds each compressed file in `folder` beside its name.
+fn list_cubins(folder: &Path, index: &Path) -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=cubin");
+    let mut rows = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let (name, path) = (entry.file_name(), entry.path());
+        if path.extension().is_some_and(|extension| extension == "gz") {
+            rows.push(format!("    ({name:?}, include_bytes!({path:?})),\n"));
+        }
+    }
+    rows.sort();
+    Ok(fs::write(index, format!("&[\n{}]\n", rows.concat()))?)
 }
 
 /// `cust` asks the linker for `libcuda`, though `driver::trampoline` defines all that it calls.

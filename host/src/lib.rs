@@ -27,7 +27,16 @@ mod runtime;
 mod tensor;
 pub mod train;
 
-pub use error::*;
+pub use error::{Error, Result};
+pub use ferrotile_device::tma::TensorMap;
+pub use ferrotile_device::{Arch, Global, Kernel, KernelInfo};
+#[cfg(feature = "sim")]
+pub use ferrotile_sim::{Counters, Fault, FaultKind};
+pub use half::{bf16, f16};
 pub use ops::Precision;
-pub use runtime::*;
-pub use tensor::*;
+pub use runtime::{
+    Card, Device, DeviceInfo, DeviceKind, DeviceOptions, Event, Graph, KernelResources,
+    LaunchError, LaunchShape, OpRecord, Ptx, Stream, TensorMapElement, TensorMapSpec, Work,
+    Workspace,
+};
+pub use tensor::{DType, Element, MAX_RANK, Tensor, View, ViewMut};

@@ -1,7 +1,7 @@
 //! Runs `ptxas` as the driver's compiler would, and reads its report.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -17,6 +17,7 @@ pub const TARGETS: [&str; 5] = ["sm_75", "sm_86", "sm_89", "sm_90a", "sm_120"];
 pub struct Report {
     pub kernel: String,
     pub target: &'static str,
+    pub cubin: PathBuf,
     pub registers: u32,
     pub problems: Vec<String>,
 }
@@ -75,7 +76,7 @@ fn one(kernel: &str, text: &str, target: &'static str, folder: &Path) -> Result<
         fs::write(&log, [output.stdout, output.stderr].concat())?;
     }
     let (registers, problems) = read_log(&fs::read_to_string(log)?);
-    Ok(Report { kernel: kernel.into(), target, registers, problems })
+    Ok(Report { kernel: kernel.into(), target, cubin: file("cubin"), registers, problems })
 }
 
 fn read_log(log: &str) -> (u32, Vec<String>) {

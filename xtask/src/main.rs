@@ -1,6 +1,7 @@
 //! Maintenance commands for this workspace: `cargo xtask`.
 
 mod assemble;
+mod cubins;
 #[path = "../../host/kernel_groups.rs"]
 mod kernel_groups;
 #[path = "../../host/src/driver/retarget.rs"]
@@ -14,9 +15,12 @@ use ferrotile_builder::{CudaBuilder, Module};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+const SCRATCH: &str = "target/kernels";
+
 const USAGE: &str = "\
-cargo xtask ptx            compile the kernels, and update the committed copy in host/ptx
-cargo xtask ptx --check    compile them, fail if that copy is stale, and assemble each kernel
+cargo xtask ptx            compile the kernels, and update the committed copies: the PTX in
+                           host/ptx, and the machine code for Hopper in host/cubin
+cargo xtask ptx --check    compile them, fail if a copy is stale, and assemble each kernel
                            for each card that can run it, failing on a spill or a stack frame
 cargo xtask kernels GROUP [TEXT [TARGET]]
                            assemble the kernels of GROUP whose names hold TEXT, print their
@@ -53,7 +57,12 @@ fn builder(group: &str) -> Result<CudaBuilder> {
 }
 
 fn update() -> Result<()> {
-    Ok(builder("all")?.save(in_workspace("host/ptx"))?)
+    let builder = builder("all")?;
+    builder.save(in_workspace("host/ptx"))?;
+    println!("updated host/ptx");
+    cubins::update(&builder.build()?, &in_workspace("host/cubin"), &in_workspace(SCRATCH))?;
+    println!("updated host/cubin");
+    Ok(())
 }
 
 fn check() -> Result<()> {
@@ -65,7 +74,10 @@ fn check() -> Result<()> {
         );
     }
     let modules = builder.build()?;
-    let reports = assemble::all(&modules, &TARGETS, &in_workspace("target/kernels"))?;
+    if !cubins::are_current(&modules, &in_workspace("host/cubin"), &in_workspace(SCRATCH))? {
+        return Err("host/cubin is stale: run `cargo xtask ptx`".into());
+    }
+    let reports = assemble::all(&modules, &TARGETS, &in_workspace(SCRATCH))?;
     println!("assembled {} kernels in {} ways", modules.len(), reports.len());
     refuse_problems(&reports)
 }
@@ -77,7 +89,7 @@ fn inspect(group: &str, text: &str, target: &str) -> Result<()> {
     }
     let mut modules: Vec<Module> = builder(group)?.build()?;
     modules.retain(|module| module.name().contains(text));
-    let reports = assemble::all(&modules, &targets, &in_workspace("target/kernels"))?;
+    let reports = assemble::all(&modules, &targets, &in_workspace(SCRATCH))?;
     for Report { kernel, target, registers, .. } in &reports {
         println!("{registers:>4} registers  {target:<7} {kernel}");
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cust::sys::{CUdevice_attribute, CUresult};
 
 use super::context::Context;
+use super::module::Form;
 use super::queue::CudaQueue;
 use super::recent::Recent;
 use super::status::{call, failure};
@@ -20,15 +21,15 @@ use crate::{
 const OLDEST_DRIVER: (u32, u32) = (12, 0);
 /// The first driver whose graphs let a kernel start early.
 const EARLY_START_DRIVER: (u32, u32) = (12, 3);
+/// The first driver that loads the machine code that we ship.
+const CUBIN_DRIVER: (u32, u32) = (13, 0);
 /// Set to `0`, makes each kernel start only after the one before it has finished.
 const EARLY_START: &str = "FERROTILE_DEPENDENT_LAUNCH";
 
 pub(super) struct Cuda {
     pub context: Arc<Context>,
     pub recent: Recent,
-    pub sm_count: u32,
-    /// Whether portable kernels get the instructions of sm_90.
-    pub hopper: bool,
+    pub form: Form,
     /// Whether kernels use programmatic dependent launch.
     pub early_start: bool,
 }
@@ -48,13 +49,25 @@ pub(crate) fn open(
     let card = cust::device::Device::get_device(ordinal).map_err(|_| failure("cuDeviceGet"))?;
     let real = DeviceInfo { driver_version: Some(driver), ..describe(card)? };
     let info = impose(real.clone())?;
-    let hopper = real.compute_capability.min(info.compute_capability) >= (9, 0);
-    let early_start = hopper
+    let form = form_for(&real, &info, driver);
+    let early_start = form != Form::Portable
         && driver >= EARLY_START_DRIVER
         && std::env::var_os(EARLY_START).is_none_or(|value| value != "0");
-    let cuda =
-        Cuda { context: Context::of(card)?, recent, sm_count: info.sm_count, hopper, early_start };
+    let cuda = Cuda { context: Context::of(card)?, recent, form, early_start };
     Ok((Arc::new(cuda), info))
+}
+
+/// The form of the kernels for the `real` card, under the `imposed` limits.
+fn form_for(real: &DeviceInfo, imposed: &DeviceInfo, driver: (u32, u32)) -> Form {
+    // CUDA's own switch for ignoring machine code.
+    let must_compile = std::env::var_os("CUDA_FORCE_PTX_JIT").is_some_and(|value| value == "1");
+    if real.compute_capability.min(imposed.compute_capability) < (9, 0) {
+        Form::Portable
+    } else if real.compute_capability == (9, 0) && driver >= CUBIN_DRIVER && !must_compile {
+        Form::Assembled
+    } else {
+        Form::Retargeted
+    }
 }
 
 /// Initialises the driver and returns its CUDA version, or says what is missing.

@@ -1,6 +1,6 @@
 //! Launches, and what they need from the driver beforehand.
 
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 
 use cust::sys::{CUfunction_attribute, CUstream};
 
@@ -24,7 +24,7 @@ impl Cuda {
         call: &dyn Call,
         shape: LaunchShape,
     ) -> Result<()> {
-        let function = self.context.function(ptx, call.info(), self.hopper)?;
+        let function = self.context.function(ptx, call.info(), self.form)?;
         let both = [LaunchAttribute::cluster(shape.cluster), LaunchAttribute::early_start()];
         let attributes = &both[usize::from(shape.cluster == 1)..1 + usize::from(self.early_start)];
         let config = LaunchConfig::new(shape, call.info().shared_bytes, stream, attributes);
@@ -41,7 +41,7 @@ impl Cuda {
         kernel: &KernelInfo,
         shape: LaunchShape,
     ) -> Result<KernelResources> {
-        let function = self.context.function(ptx, kernel, self.hopper)?.0;
+        let function = self.context.function(ptx, kernel, self.form)?.0;
         let _entered = self.context.enter()?;
         let (threads, shared) = (shape.threads() as i32, kernel.shared_bytes as usize);
         let (mut registers, mut blocks) = (0, 0);
@@ -56,20 +56,7 @@ impl Cuda {
                 shared
             ))?;
         }
-        let mut clusters = blocks * self.sm_count as i32;
-        if shape.cluster > 1 {
-            let attributes = [LaunchAttribute::cluster(shape.cluster)];
-            let config = LaunchConfig::new(shape, kernel.shared_bytes, null_mut(), &attributes);
-            // SAFETY: as above.
-            check("cuOccupancyMaxActiveClusters", unsafe {
-                (self.recent.max_active_clusters)(&mut clusters, function, &config)
-            })?;
-        }
-        Ok(KernelResources {
-            registers: Some(registers as u32),
-            blocks_per_sm: blocks as u32,
-            resident_clusters: clusters as u32,
-        })
+        Ok(KernelResources { registers: Some(registers as u32), blocks_per_sm: blocks as u32 })
     }
 
     pub fn encode(&self, spec: &TensorMapSpec<'_>) -> Result<TensorMap> {
@@ -87,7 +74,6 @@ impl Cuda {
             return Err(refuse("no such swizzle or L2 promotion"));
         };
         let element = match spec.element {
-            TensorMapElement::U8 => 0,
             TensorMapElement::F16 => 6,
             TensorMapElement::F32 => 7,
             TensorMapElement::Bf16 => 9,

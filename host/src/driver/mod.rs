@@ -2,6 +2,7 @@
 
 #![cfg(cuda_backend)]
 
+mod assembled;
 mod context;
 mod device;
 mod event;

@@ -1,6 +1,6 @@
-//! Loads each kernel's PTX module on its first use.
+//! Loads each kernel's module on its first use.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_void};
 use std::io::Read;
 use std::ptr::null_mut;
@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use cust::sys::{CUfunction, CUfunction_attribute, CUjit_option};
 
+use super::assembled;
 use super::context::Context;
 use super::retarget::for_hopper;
 use super::status::call;
@@ -22,35 +23,56 @@ unsafe impl Send for Function {}
 // SAFETY: as above, also at the same time.
 unsafe impl Sync for Function {}
 
-/// Static addresses stand for the PTX and the name, so that a launch hashes no text.
-#[derive(PartialEq, Eq, Hash)]
+/// What the driver is given for a kernel.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Form {
+    /// The PTX as it is.
+    Portable,
+    /// The PTX with the instructions of sm_90.
+    Retargeted,
+    /// The machine code of that, where we have it.
+    Assembled,
+}
+
+/// Static addresses stand for the name and the PTX, so that a launch compares no text.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    ptx: usize,
     name: (usize, usize),
-    hopper: bool,
+    ptx: usize,
+    form: Form,
 }
 
 #[derive(Default)]
 pub(super) struct Modules {
-    loaded: Mutex<HashMap<Key, Function>>,
+    loaded: Mutex<BTreeMap<Key, Function>>,
 }
 
 impl Context {
-    /// The kernel's function. With `hopper`, it has the instructions of sm_90.
-    pub fn function(&self, ptx: Ptx, kernel: &KernelInfo, hopper: bool) -> Result<Function> {
+    /// The kernel's function.
+    pub fn function(&self, ptx: Ptx, kernel: &KernelInfo, form: Form) -> Result<Function> {
         let name = (kernel.name.as_ptr().addr(), kernel.name.len());
-        let key = Key { ptx: ptx.modules.as_ptr().addr(), name, hopper };
+        let key = Key { name, ptx: ptx.modules.as_ptr().addr(), form };
         if let Some(function) = lock(&self.modules.loaded).get(&key) {
             return Ok(*function);
         }
         // Compiling takes long, so it runs unlocked. If two threads race, one module goes unused.
-        let mut text = unpack(ptx, kernel.name)?;
-        if hopper {
-            text = for_hopper(&text);
-        }
-        let function = self.beside_capture(|| load(text, kernel))?;
+        let function = self.beside_capture(|| load_in_form(ptx, kernel, form))?;
         Ok(*lock(&self.modules.loaded).entry(key).or_insert(function))
     }
+}
+
+fn load_in_form(ptx: Ptx, kernel: &KernelInfo, form: Form) -> Result<Function> {
+    let text = unpack(ptx, kernel.name)?;
+    let text = if form == Form::Portable { text } else { for_hopper(&text) };
+    if form == Form::Assembled
+        && let Some(cubin) = assembled::find(kernel.name, &text)
+    {
+        match load(cubin, kernel) {
+            Err(error) => log::debug!("compiling the PTX instead: {error}"),
+            loaded => return loaded,
+        }
+    }
+    load(text.into_bytes(), kernel)
 }
 
 fn unpack(ptx: Ptx, kernel: &'static str) -> Result<String> {
@@ -64,21 +86,21 @@ fn unpack(ptx: Ptx, kernel: &'static str) -> Result<String> {
     }
 }
 
-/// Compiles a module in the current context.
-fn load(text: String, kernel: &KernelInfo) -> Result<Function> {
+/// Loads PTX or a cubin in the current context.
+fn load(mut image: Vec<u8>, kernel: &KernelInfo) -> Result<Function> {
     let refused = |log: String| Error::Module { kernel: kernel.name, log };
-    let c_string = |text: String| CString::new(text).map_err(|error| refused(error.to_string()));
-    let (text, name) = (c_string(text)?, c_string(kernel.name.into())?);
+    let name = CString::new(kernel.name).map_err(|error| refused(error.to_string()))?;
+    image.push(0);
 
     let mut log = vec![0u8; 8192];
     let mut options =
         [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), log.len() as *mut c_void];
     let (mut module, mut function) = (null_mut(), null_mut());
-    // SAFETY: the text ends in a zero byte, and the two options describe `log`.
+    // SAFETY: PTX ends in a zero byte, a cubin states its own size, and the two options describe `log`.
     let loaded = unsafe {
         let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
-        call!(cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 2, options, values))
+        call!(cuModuleLoadDataEx(&mut module, image.as_ptr().cast(), 2, options, values))
     };
     loaded.map_err(|error| {
         let log = String::from_utf8_lossy(&log);

@@ -79,11 +79,6 @@ pub(super) struct Recent {
         parameters: *const *const c_void,
         extra: *const *const c_void,
     ) -> u32,
-    pub max_active_clusters: unsafe extern "C" fn(
-        clusters: &mut i32,
-        function: CUfunction,
-        config: &LaunchConfig<'_>,
-    ) -> u32,
     pub encode_tiled: EncodeTiled,
 }
 
@@ -113,7 +108,6 @@ impl Recent {
         unsafe {
             Ok(Self {
                 launch_kernel_ex: find(c"cuLaunchKernelEx")?,
-                max_active_clusters: find(c"cuOccupancyMaxActiveClusters")?,
                 encode_tiled: find(c"cuTensorMapEncodeTiled")?,
             })
         }

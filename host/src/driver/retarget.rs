@@ -9,6 +9,13 @@ pub fn for_hopper(text: &str) -> String {
     [".target sm_75\n", ".target sm_80\n"].into_iter().fold(text.replace(PREFIX, ""), raise)
 }
 
+/// The file that holds the machine code of `kernel`, if it was assembled from `text`.
+pub fn cubin_file_name(kernel: &str, text: &str) -> String {
+    let mut checksum = flate2::Crc::new();
+    checksum.update(text.as_bytes());
+    format!("{kernel}.{:08x}.cubin.gz", checksum.sum())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

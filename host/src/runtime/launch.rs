@@ -1,6 +1,4 @@
-//! The shape of a launch, the limits that it must keep, and where its code comes from.
-
-use std::fmt;
+//! The shape of a launch, and the limits that it must keep.
 
 use crate::{Arch, DeviceInfo, Error, KernelInfo, Result};
 
@@ -22,7 +20,7 @@ pub struct LaunchShape {
 
 impl LaunchShape {
     /// The most blocks along x, y and z.
-    pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+    pub(crate) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 
     /// A launch without clusters.
     pub const fn new(grid: [u32; 3], block: [u32; 3]) -> Self {
@@ -102,6 +100,7 @@ pub enum LaunchError {
     NoKernels,
     /// The card lacks instructions that the kernel uses.
     #[error("it needs {}, and the card has {}.{}", requirement(*.needed), .found.0, .found.1)]
+    #[non_exhaustive]
     Arch {
         /// What the kernel needs.
         needed: Arch,
@@ -110,6 +109,7 @@ pub enum LaunchError {
     },
     /// The kernel needs more shared memory than a block can have.
     #[error("it needs {bytes} bytes of shared memory, and the limit of a block is {limit}")]
+    #[non_exhaustive]
     SharedMemory {
         /// What the kernel needs.
         bytes: u32,
@@ -118,6 +118,7 @@ pub enum LaunchError {
     },
     /// The block has more threads than the kernel allows.
     #[error("a block of {threads} threads is past the limit of {limit} threads a block")]
+    #[non_exhaustive]
     Threads {
         /// The threads asked for.
         threads: u32,
@@ -126,6 +127,7 @@ pub enum LaunchError {
     },
     /// One side of the block is 0 or too long.
     #[error("block size {size} along {axis} is outside the limits of 1 to {limit}")]
+    #[non_exhaustive]
     BlockSize {
         /// `x`, `y` or `z`.
         axis: char,
@@ -136,6 +138,7 @@ pub enum LaunchError {
     },
     /// One side of the grid is 0 or too long.
     #[error("grid size {size} along {axis} is outside the limits of 1 to {limit}")]
+    #[non_exhaustive]
     GridSize {
         /// `x`, `y` or `z`.
         axis: char,
@@ -146,6 +149,7 @@ pub enum LaunchError {
     },
     /// The cluster is too large, or does not divide the grid.
     #[error("a cluster of {size} blocks must divide the grid and keep the limit of {limit}")]
+    #[non_exhaustive]
     Cluster {
         /// The blocks asked for.
         size: u32,
@@ -170,37 +174,4 @@ pub struct KernelResources {
     pub registers: Option<u32>,
     /// How many blocks an SM holds at once.
     pub blocks_per_sm: u32,
-    /// How many clusters the whole card holds at once; without clusters, how many blocks.
-    pub resident_clusters: u32,
-}
-
-/// The compiled kernels of one crate, as `ferrotile-builder` lists them in its `index.rs`:
-/// `static PTX: Ptx = Ptx::new(include!(concat!(env!("OUT_DIR"), "/ptx/index.rs")));`
-#[derive(Clone, Copy)]
-pub struct Ptx {
-    pub(crate) modules: &'static [(&'static str, &'static [u8])],
-}
-
-impl Ptx {
-    /// No compiled code, which is all that `sim` needs.
-    pub const NONE: Self = Self::new(&[]);
-
-    pub(crate) const OURS: &Self = &OUR_PTX;
-
-    /// Takes each kernel's name with its PTX module, compressed by gzip.
-    pub const fn new(modules: &'static [(&'static str, &'static [u8])]) -> Self {
-        Self { modules }
-    }
-}
-
-/// This library's kernels. A `const` would embed them again in each unit of code that names it.
-#[cfg(cuda_backend)]
-static OUR_PTX: Ptx = Ptx::new(include!(concat!(env!("OUT_DIR"), "/ptx/index.rs")));
-#[cfg(not(cuda_backend))]
-static OUR_PTX: Ptx = Ptx::NONE;
-
-impl fmt::Debug for Ptx {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.modules.iter().map(|(name, _)| name)).finish()
-    }
 }

@@ -10,6 +10,7 @@ mod info;
 mod launch;
 mod options;
 mod profile;
+mod ptx;
 mod scratch;
 #[cfg(feature = "sim")]
 mod simulated;
@@ -24,16 +25,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) use backend::{Backend, Call, Nodes, Queue, Replay, Timestamp};
 pub(crate) use buffer::Buffer;
 pub use device::{Device, DeviceKind};
-pub use ferrotile_device::tma::TensorMap;
-pub use ferrotile_device::{Arch, Global, Kernel, KernelInfo};
-#[cfg(feature = "sim")]
-pub use ferrotile_sim::{Counters, Fault, FaultKind};
 pub use graph::Graph;
 pub use info::{Card, DeviceInfo};
-pub use launch::{KernelResources, LaunchError, LaunchShape, Ptx};
+pub use launch::{KernelResources, LaunchError, LaunchShape};
 pub use options::DeviceOptions;
 pub use profile::{Event, OpRecord};
-pub use scratch::{ScratchMark, Workspace};
+pub use ptx::Ptx;
+pub use scratch::Workspace;
 pub use stream::Stream;
 pub use tensor_map::{TensorMapElement, TensorMapSpec};
 pub use work::Work;

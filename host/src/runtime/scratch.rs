@@ -28,10 +28,9 @@ pub unsafe trait Workspace: Send + Sync {
     unsafe fn release(&self, address: u64);
 }
 
-/// How much workspace was in use at some point, from
-/// [`Work::scratch_mark`](crate::Work::scratch_mark).
+/// How much workspace was in use at some point.
 #[derive(Clone, Copy, Debug)]
-pub struct ScratchMark(usize);
+pub(crate) struct ScratchMark(usize);
 
 impl ScratchMark {
     pub(super) const START: Self = Self(0);

@@ -65,20 +65,12 @@ impl Backend for Simulator {
         Ok(Box::new(SimQueue { device: self, counters, recording }))
     }
 
-    fn resources(
-        &self,
-        _: Ptx,
-        kernel: &KernelInfo,
-        shape: LaunchShape,
-    ) -> Result<KernelResources> {
-        let blocks_per_sm = blocks_per_sm(kernel);
-        let resident_clusters = (self.sm_count * blocks_per_sm / shape.cluster).max(1);
-        Ok(KernelResources { registers: None, blocks_per_sm, resident_clusters })
+    fn resources(&self, _: Ptx, kernel: &KernelInfo, _: LaunchShape) -> Result<KernelResources> {
+        Ok(KernelResources { registers: None, blocks_per_sm: blocks_per_sm(kernel) })
     }
 
     fn tensor_map(&self, spec: &TensorMapSpec<'_>) -> Result<TensorMap> {
         let element = match spec.element {
-            TensorMapElement::U8 => tma::Element::U8,
             TensorMapElement::F16 => tma::Element::F16,
             TensorMapElement::Bf16 => tma::Element::Bf16,
             TensorMapElement::F32 => tma::Element::F32,

@@ -4,8 +4,6 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TensorMapElement {
-    /// Any one-byte type.
-    U8,
     /// Half precision, or any two-byte type.
     F16,
     /// Bfloat16.

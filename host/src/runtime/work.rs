@@ -7,12 +7,12 @@ use super::Buffer;
 use super::backend::{Bound, Call, Queue};
 use super::buffer::Access;
 use super::profile::Span;
-use super::scratch::Scratch;
+use super::scratch::{Scratch, ScratchMark};
 use super::stream::{State, this_thread};
 use crate::tensor::Origin;
 use crate::{
-    Device, DeviceInfo, DeviceKind, Kernel, LaunchShape, Ptx, Result, ScratchMark, Stream,
-    TensorMap, TensorMapSpec, View, ViewMut,
+    Device, DeviceInfo, DeviceKind, Kernel, LaunchShape, Ptx, Result, Stream, TensorMap,
+    TensorMapSpec, View, ViewMut,
 };
 
 /// Most streams meet few others. One that forgets only waits again.
@@ -118,12 +118,12 @@ impl<'s> Work<'s> {
     }
 
     /// The present extent of the workspace, to come back to with [`Self::rewind_scratch`].
-    pub fn scratch_mark(&self) -> ScratchMark {
+    pub(crate) fn scratch_mark(&self) -> ScratchMark {
         self.state.scratch.mark()
     }
 
     /// Lets later launches reuse the workspace taken since `mark`.
-    pub fn rewind_scratch(&mut self, mark: ScratchMark) {
+    pub(crate) fn rewind_scratch(&mut self, mark: ScratchMark) {
         self.state.scratch.rewind(mark);
     }
 

@@ -11,7 +11,6 @@ mod view_mut;
 
 pub use dtype::{DType, Element};
 pub(crate) use elementwise::{Walk, load_on_host, store_on_host};
-pub use half::{bf16, f16};
 pub use layout::MAX_RANK;
 pub use owned::Tensor;
 pub(crate) use view::Origin;

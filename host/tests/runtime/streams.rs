@@ -83,12 +83,7 @@ fn workspace_is_aligned_reused_and_bounded(device: &Device) -> Result<()> {
     let stream = device.stream()?;
     let take = || -> Result<[u64; 2]> {
         let mut work = stream.work("test")?;
-        let first = work.scratch(3)?;
-        let mark = work.scratch_mark();
-        let second = work.scratch(LARGE)?;
-        work.rewind_scratch(mark);
-        assert_eq!(work.scratch(8)?, second);
-        Ok([first, second])
+        Ok([work.scratch(3)?, work.scratch(LARGE)?])
     };
     assert!(take()?.iter().all(|address| address % 256 == 0));
     let [first, second] = take()?;

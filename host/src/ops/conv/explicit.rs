@@ -11,7 +11,7 @@ use ferrotile_kernels::gemm::Matrix;
 use super::Settings;
 use super::images::{Windows, pieces, unravel};
 use super::problem::{Correlation, WeightGradient};
-use crate::ops::{self, Operand, Output, Problem};
+use crate::ops::gemm::{self, Operand, Output, Problem};
 use crate::{Global, LaunchShape, Result, Work};
 
 /// Rows of this many elements start on 16 bytes in every type.
@@ -83,7 +83,7 @@ unsafe fn multiply(
 ) -> Result<()> {
     let problem = Problem { a, b, output, k: k as u32, batch: 1, precision: settings.precision };
     // SAFETY: the caller passes distinct tables.
-    unsafe { ops::enqueue(work, problem, settings.choice) }
+    unsafe { gemm::enqueue(work, problem, settings.choice) }
 }
 
 /// # Safety

@@ -17,7 +17,8 @@ use self::geometry::Geometry;
 use self::images::Images;
 use self::problem::{Correlation, WeightGradient};
 use self::settings::Settings;
-use super::{Choice, MatmulKernel, Precision, require_shape};
+use super::gemm::Choice;
+use super::{MatmulKernel, Precision, require_shape};
 use crate::{Error, Result, Stream, View, ViewMut, Work};
 
 const DEFAULT_WORKSPACE: usize = 128 << 20;

@@ -5,7 +5,7 @@ use ferrotile_kernels::gemm::Matrix;
 
 use super::geometry::{Geometry, Phase};
 use super::images::{Images, Windows, unravel};
-use crate::ops::{self, Operand};
+use crate::ops::gemm::{self, Operand};
 use crate::{Global, LaunchShape, Result, Work};
 
 /// `output = gate(relu(alpha * windows * filtersᵀ + bias))`: the forward pass, or one phase of the
@@ -70,9 +70,9 @@ impl Correlation {
         };
         let [pixels @ .., channels] = output.shape;
         let (pixels, bias) = (unravel(pixels), operand(self.bias));
-        let plain = ops::Output::plain(operand(output), [pixels.len, channels as u32]);
+        let plain = gemm::Output::plain(operand(output), [pixels.len, channels as u32]);
         let fused =
-            ops::Output { alpha: self.alpha, bias, relu: self.relu, gate: operand(gate), ..plain };
+            gemm::Output { alpha: self.alpha, bias, relu: self.relu, gate: operand(gate), ..plain };
         let mut epilogue = fused.epilogue();
         epilogue.has_runs_of_four = has_runs.into();
         let y_strides = [output, gate].map(|images| images.strides()[1]);

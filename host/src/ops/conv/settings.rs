@@ -6,7 +6,7 @@ use ferrotile_kernels::gemm::Arithmetic;
 
 use super::problem::{Correlation, WeightGradient};
 use super::{ConvPath, cpu, explicit, implicit};
-use crate::ops::{Choice, Precision};
+use crate::ops::gemm::{Choice, Precision};
 use crate::{DeviceInfo, Result, Work};
 
 /// How a checked problem is to be run.

@@ -70,11 +70,6 @@ impl MatmulKernel {
         self.0.tile
     }
 
-    /// Whether dispatch may choose it. The others are there to be read and measured.
-    pub fn is_dispatched(&self) -> bool {
-        self.0.speed.is_some()
-    }
-
     /// Its launch bounds, for [`DeviceInfo::can_run`](crate::DeviceInfo::can_run) and
     /// [`Device::resources`](crate::Device::resources).
     pub fn info(&self) -> &'static KernelInfo {

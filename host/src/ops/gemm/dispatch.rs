@@ -1,13 +1,14 @@
 //! Chooses a plan: the tuned one if there is one, or else the cost model's, and remembers it.
 
-use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
+
+use foldhash::HashMap;
 
 use super::plan::{Plan, candidates};
-use super::problem::Class;
+use super::problem::{Class, Problem};
 use super::{MatmulKernel, OP, Precision, tuning};
 use crate::runtime::lock;
-use crate::{DeviceInfo, Error, Result};
+use crate::{DeviceInfo, DeviceKind, Error, Result};
 
 /// How much of the plan the caller has fixed.
 #[derive(Clone, Copy, Debug)]
@@ -27,14 +28,28 @@ impl Choice<'_> {
         }
     }
 
-    /// A plan that is legal for `class`.
-    pub(super) fn plan(&self, class: &Class, card: &DeviceInfo) -> Result<Plan> {
+    /// The problem's class, unless no kernel multiplies: on `cpu`, or with no terms to sum. The
+    /// name of a kernel is checked even then, so that a mistake shows on every device.
+    pub(super) fn class_to_plan(
+        &self,
+        problem: &Problem,
+        card: &DeviceInfo,
+    ) -> Result<Option<Class>> {
+        if card.kind == DeviceKind::Cpu || problem.is_empty() || problem.k == 0 {
+            return self.kernel(problem.precision).map(|_| None);
+        }
+        Ok(Some(problem.class()))
+    }
+
+    /// A plan that is legal for `problem`, if it needs one.
+    pub(super) fn plan(&self, problem: &Problem, card: &DeviceInfo) -> Result<Option<Plan>> {
+        let Some(class) = self.class_to_plan(problem, card)? else { return Ok(None) };
         match self {
-            Self::Plan(plan) if plan.class == *class => Ok(*plan),
+            Self::Plan(plan) if plan.class == class => Ok(Some(*plan)),
             Self::Plan(plan) => {
                 Err(Error::argument(OP, format!("the plan `{plan}` is for another product")))
             }
-            _ => choose(class, card, self.kernel(class.precision)?),
+            _ => choose(&class, card, self.kernel(class.precision)?).map(Some),
         }
     }
 }
@@ -48,12 +63,12 @@ struct Choices {
     plans: HashMap<(Class, Option<&'static str>), Plan>,
 }
 
-static CHOICES: LazyLock<Mutex<Vec<Choices>>> = LazyLock::new(Mutex::default);
+static CHOICES: Mutex<Vec<Choices>> = Mutex::new(Vec::new());
 
 fn choose(class: &Class, card: &DeviceInfo, only: Option<MatmulKernel>) -> Result<Plan> {
     let mut all = lock(&CHOICES);
     let index = all.iter().position(|choices| choices.card == *card).unwrap_or_else(|| {
-        all.push(Choices { card: card.clone(), plans: HashMap::new() });
+        all.push(Choices { card: card.clone(), plans: HashMap::default() });
         all.len() - 1
     });
     let (plans, key) = (&mut all[index].plans, (*class, only.map(|kernel| kernel.name())));

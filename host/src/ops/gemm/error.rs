@@ -15,6 +15,7 @@ pub enum GemmError {
 
     /// The kernel does not compute in the precision that was asked for.
     #[error("kernel `{kernel}` does not compute in {precision}, only in {}", list(.offered))]
+    #[non_exhaustive]
     WrongPrecision {
         /// The kernel's name.
         kernel: &'static str,
@@ -26,6 +27,7 @@ pub enum GemmError {
 
     /// The tuning file cannot be written.
     #[error("cannot write the tuning file {}: {source}", .path.display())]
+    #[non_exhaustive]
     TuningFile {
         /// The file.
         path: PathBuf,

@@ -21,13 +21,13 @@ mod tuning;
 pub use catalog::MatmulKernel;
 pub(crate) use dispatch::Choice;
 pub use error::GemmError;
-pub(crate) use partials::Partials;
+use partials::Partials;
 pub use plan::Plan;
 pub use precision::Precision;
 pub(crate) use problem::{Operand, Output, Problem};
 pub use tuning::tuning_file;
 
-use crate::{DeviceKind, Error, Result, Stream, View, ViewMut, Work};
+use crate::{Error, Result, Stream, View, ViewMut, Work};
 
 const OP: &str = "gemm";
 /// Kernels count rows, columns and steps of k in 32 bits, with room to round up and to double.
@@ -159,11 +159,10 @@ impl<'a> Gemm<'a> {
         c: View<'_>,
     ) -> Result<Vec<Plan>> {
         let (problem, card) = (self.problem(a, b, c)?.row_major(), stream.device().info());
-        let only = self.choice.kernel(problem.precision)?;
-        if card.kind == DeviceKind::Cpu || c.is_empty() || problem.k == 0 {
-            return Ok(Vec::new());
+        match self.choice.class_to_plan(&problem, card)? {
+            Some(class) => dispatch::legal(&class, card, self.choice.kernel(class.precision)?),
+            None => Ok(Vec::new()),
         }
-        dispatch::legal(&problem.class(), card, only)
     }
 
     /// The one of [`Self::plans`] that [`Self::run`] takes.
@@ -174,11 +173,7 @@ impl<'a> Gemm<'a> {
         b: View<'_>,
         c: View<'_>,
     ) -> Result<Option<Plan>> {
-        let (problem, card) = (self.problem(a, b, c)?.row_major(), stream.device().info());
-        if card.kind == DeviceKind::Cpu || c.is_empty() || problem.k == 0 {
-            return Ok(None);
-        }
-        self.choice.plan(&problem.class(), card).map(Some)
+        self.choice.plan(&self.problem(a, b, c)?.row_major(), stream.device().info())
     }
 
     /// Stores [`Self::chosen_plan`] in the [`tuning_file`], so that dispatch takes it from now on
@@ -261,22 +256,15 @@ pub(crate) unsafe fn enqueue(
     choice: Choice<'_>,
 ) -> Result<()> {
     let problem = problem.row_major();
-    let empty = problem.batch == 0 || problem.output.size.contains(&0);
-    if empty || work.is_cpu() || problem.k == 0 {
-        choice.kernel(problem.precision)?;
-    }
     let mark = work.scratch_mark();
-    // SAFETY: the caller's, and the plan is one for this class.
+    // SAFETY: the caller's, and the plan is one for this problem.
     unsafe {
-        match () {
-            () if empty => {}
-            () if work.is_cpu() => cpu::run(work, &problem)?,
-            () if problem.k == 0 => {
-                Partials::new(work, problem.output, problem.batch, 0)?.reduce(work)?
-            }
-            () => {
-                launch::run(work, &problem, &choice.plan(&problem.class(), work.info())?)?;
-            }
+        match choice.plan(&problem, work.info())? {
+            Some(plan) => launch::run(work, &problem, &plan)?,
+            None if problem.is_empty() => {}
+            None if work.is_cpu() => cpu::run(work, &problem)?,
+            // With no steps of k, only the epilogue is left.
+            None => Partials::new(work, problem.output, problem.batch, 0)?.reduce(work)?,
         }
     }
     work.rewind_scratch(mark);

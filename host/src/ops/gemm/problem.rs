@@ -159,6 +159,11 @@ impl Problem {
         Self { a, b, output: self.output.transposed(), ..self }
     }
 
+    /// Whether the output has no elements.
+    pub(super) fn is_empty(&self) -> bool {
+        self.batch == 0 || self.output.size.contains(&0)
+    }
+
     /// A and the transpose of B, which look alike.
     pub(super) fn sides(&self) -> [Side; 2] {
         let [m, n] = self.output.size;
