@@ -7,7 +7,7 @@
 //! When C has too few tiles to fill the card, a block has several *teams*. They take turns along
 //! k, each with a ring of stages of its own, and their sums are added in order at the end.
 
-use ferrotile_device::{Shared, grid, thread};
+use ferrotile_device::{Shared, grid, thread, warp};
 
 use super::ring::{K, Ring, Team, stage_bytes};
 use super::sums::{add_product, fragment, lane_position};
@@ -99,11 +99,14 @@ impl<
         let barriers = Shared::base().byte_add(Self::BARRIERS_AT);
         let ring = Ring::<M, N, STAGES>::new(args, tile, team, barriers);
         let (mut k, turn) = (tile.k_start + team.number * K, TEAMS * K);
+        // Teams with a barrier of their own all take as many turns as the first, on zeros if need
+        // be: `compute-sanitizer` reports false races once they have passed unequal numbers.
+        let end = tile.k_end + if team.threads > warp::SIZE { team.number * K } else { 0 };
         if team.elect() {
             ring.open();
             grid::wait_for_previous();
             for stage in 0..STAGES - 1 {
-                if k + stage * turn < tile.k_end {
+                if k + stage * turn < end {
                     ring.load(stage, k + stage * turn);
                 }
             }
@@ -114,13 +117,18 @@ impl<
 
         let mut sums = [[0.0; COLS]; ROWS];
         let (mut previous, mut stage, mut parity) = (STAGES - 1, 0, 0);
-        while k < tile.k_end {
+        while k < end {
             let [a, b] = ring.acquire(stage, parity);
             let ahead = k + (STAGES - 1) * turn;
-            if ahead < tile.k_end && team.elect() {
+            if ahead < end && team.elect() {
                 ring.load(previous, ahead);
             }
-            Self::add_stage(&mut sums, a.add(corner[0]), b.add(corner[1]), (tile.k_end - k).min(K));
+            Self::add_stage(
+                &mut sums,
+                a.add(corner[0]),
+                b.add(corner[1]),
+                tile.k_end.saturating_sub(k).min(K),
+            );
             ring.release();
             k += turn;
             previous = stage;
