@@ -11,7 +11,7 @@ use crate::{Global, Plain, Shared};
 #[track_caller]
 pub fn copy<T: Plain>(to: Shared<T>, from: Global<T>, valid_bytes: u32) {
     if size_of::<T>() != 16 {
-        return copy_cached(to, from, valid_bytes);
+        return copy_through_l1(to, from, valid_bytes);
     }
     instruction! {
         gpu: asm!("cp.async.cg.shared.global.L2::128B [{}], [{}], 16, {};", in(reg32) to.address(),
@@ -20,10 +20,10 @@ pub fn copy<T: Plain>(to: Shared<T>, from: Global<T>, valid_bytes: u32) {
     }
 }
 
-/// Like [`copy`], through L1: for data that this SM will read again.
+/// The only form that takes fewer than 16 bytes.
 #[inline(always)]
 #[track_caller]
-pub fn copy_cached<T: Plain>(to: Shared<T>, from: Global<T>, valid_bytes: u32) {
+fn copy_through_l1<T: Plain>(to: Shared<T>, from: Global<T>, valid_bytes: u32) {
     const { assert!(matches!(size_of::<T>(), 4 | 8 | 16)) };
     instruction! {
         gpu: asm!("cp.async.ca.shared.global [{}], [{}], {}, {};", in(reg32) to.address(),

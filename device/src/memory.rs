@@ -232,6 +232,23 @@ impl<T> Shared<T> {
     }
 }
 
+impl Shared<u8> {
+    /// Declares that `bytes` bytes from here may be read whatever they hold. On a GPU this is no
+    /// instruction at all. On the simulator this thread fills them with NaNs, 16 bytes at a time,
+    /// so that a result which does depend on them shows it.
+    #[inline(always)]
+    #[track_caller]
+    #[cfg_attr(target_arch = "nvptx64", allow(unused_variables))]
+    pub fn accept_garbage(self, bytes: u32) {
+        instruction! {
+            gpu: (),
+            sim: for offset in (0..bytes).step_by(16) {
+                isa::store_shared(self.0 + offset, 16, [u32::MAX; 4]);
+            },
+        }
+    }
+}
+
 impl<T: Plain> Shared<T> {
     /// Reads the value.
     #[inline(always)]

@@ -20,6 +20,47 @@ pub struct Tensor<'a> {
     address: u64,
     #[cfg_attr(target_arch = "nvptx64", allow(dead_code))]
     map: &'a TensorMap,
+    /// How L2 treats what is loaded, if not in the usual way.
+    #[cfg_attr(not(target_arch = "nvptx64"), allow(dead_code))]
+    policy: Option<u64>,
+}
+
+/// Issues a load of `$corner`'s rank, with the given further modifiers, text and operands.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! load {
+    ($tensor:ident, $to:ident, $corner:ident, $done:ident, $($rest:tt)*) => {
+        match $corner.len() {
+            2 => load!(2: 1; $tensor, $to, $corner, $done, $($rest)*),
+            3 => load!(3: 1 2; $tensor, $to, $corner, $done, $($rest)*),
+            _ => load!(4: 1 2 3; $tensor, $to, $corner, $done, $($rest)*),
+        }
+    };
+    ($rank:literal: $($axis:literal)*; $tensor:ident, $to:ident, $corner:ident, $done:ident,
+     $modifiers:literal, $text:literal, $($operands:tt)*) => {
+        with_policy!(
+            $tensor.policy,
+            concat!("cp.async.bulk.tensor.", $rank,
+                "d.shared::cluster.global.mbarrier::complete_tx::bytes", $modifiers),
+            concat!("[{to}], [{map}, {{{0}", $(", {", $axis, "}",)* "}}], [{done}]", $text),
+            in(reg32) $corner[0], $(in(reg32) $corner[$axis],)*
+            to = in(reg32) $to.address(), map = in(reg64) $tensor.address,
+            done = in(reg32) $done.0, $($operands)*
+        )
+    };
+}
+
+/// Issues an instruction, with one more modifier and operand if there is a `policy`.
+#[cfg(target_arch = "nvptx64")]
+macro_rules! with_policy {
+    ($policy:expr, $name:expr, $text:expr, $($operands:tt)*) => {
+        match $policy {
+            None => core::arch::asm!(concat!($name, " ", $text, ";"), $($operands)*
+                options(nostack)),
+            Some(policy) => core::arch::asm!(
+                concat!($name, ".L2::cache_hint ", $text, ", {policy};"),
+                $($operands)* policy = in(reg64) policy, options(nostack)),
+        }
+    };
 }
 
 impl<'a> Tensor<'a> {
@@ -39,7 +80,27 @@ impl<'a> Tensor<'a> {
                 sim: (),
             },
             map,
+            policy: None,
         }
+    }
+
+    /// The same tensor. If it is `passing`, L2 evicts what is loaded from it before anything else,
+    /// and so has more room for what will be read again.
+    #[inline(always)]
+    #[must_use]
+    #[cfg_attr(not(target_arch = "nvptx64"), allow(unused_variables))]
+    pub fn evicted_first_if(self, passing: bool) -> Self {
+        let policy = instruction! {
+            gpu: if passing {
+                result_of!(reg64: u64, "createpolicy.fractional.L2::evict_first.b64 {0}, 1.0;",
+                    options(pure, nomem, nostack))
+            } else {
+                result_of!(reg64: u64, "createpolicy.fractional.L2::evict_unchanged.b64 {0}, 1.0;",
+                    options(pure, nomem, nostack))
+            },
+            sim: 0,
+        };
+        Self { policy: Some(policy), ..self }
     }
 
     /// Fetches the map into the accelerator's cache ahead of the first copy.
@@ -56,25 +117,8 @@ impl<'a> Tensor<'a> {
     #[track_caller]
     pub fn load<const RANK: usize>(self, to: Shared<u8>, corner: [i32; RANK], done: Mbarrier) {
         const { assert!(2 <= RANK && RANK <= 4) };
-        #[cfg(target_arch = "nvptx64")]
-        macro_rules! load {
-            ($rank:literal, $($axis:literal)*) => {
-                core::arch::asm!(
-                    concat!("cp.async.bulk.tensor.", $rank,
-                        "d.shared::cluster.global.mbarrier::complete_tx::bytes ",
-                        "[{to}], [{map}, {{{0}", $(", {", $axis, "}",)* "}}], [{done}];"),
-                    in(reg32) corner[0], $(in(reg32) corner[$axis],)*
-                    to = in(reg32) to.address(), map = in(reg64) self.address,
-                    done = in(reg32) done.0, options(nostack),
-                )
-            };
-        }
         instruction! {
-            gpu: match RANK {
-                2 => load!(2, 1),
-                3 => load!(3, 1 2),
-                _ => load!(4, 1 2 3),
-            },
+            gpu: load!(self, to, corner, done, "", "",),
             sim: isa::tma_load(&self.map.0, to.address(), &corner, done.0, None),
         }
     }
@@ -83,15 +127,17 @@ impl<'a> Tensor<'a> {
     /// the cluster whose bit is set in `blocks`, with one read of global memory.
     #[inline(always)]
     #[track_caller]
-    pub fn multicast(self, to: Shared<u8>, corner: [i32; 3], done: Mbarrier, blocks: u16) {
+    pub fn multicast<const RANK: usize>(
+        self,
+        to: Shared<u8>,
+        corner: [i32; RANK],
+        done: Mbarrier,
+        blocks: u16,
+    ) {
+        const { assert!(2 <= RANK && RANK <= 4) };
         instruction! {
-            gpu: asm!(
-                concat!("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx",
-                    "::bytes.multicast::cluster [{}], [{}, {{{}, {}, {}}}], [{}], {};"),
-                in(reg32) to.address(), in(reg64) self.address, in(reg32) corner[0],
-                in(reg32) corner[1], in(reg32) corner[2], in(reg32) done.0, in(reg16) blocks,
-                options(nostack),
-            ),
+            gpu: load!(self, to, corner, done, ".multicast::cluster", ", {blocks}",
+                blocks = in(reg16) blocks,),
             sim: isa::tma_load(&self.map.0, to.address(), &corner, done.0, Some(blocks)),
         }
     }

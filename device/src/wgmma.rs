@@ -20,22 +20,28 @@ impl Descriptor {
     /// An operand whose rows run along k, one for each row of A or column of B.
     #[inline(always)]
     pub fn k_major(start: Shared<u8>) -> Self {
-        Self::new(start, 16)
+        Self::new(start, 16, 128)
     }
 
     /// A 16-bit operand whose rows run along m or n, one for each step of k. A row holds 64
     /// elements, and the next 64 are `panel_bytes` further on.
     #[inline(always)]
     pub fn mn_major(start: Shared<u8>, panel_bytes: u32) -> Self {
-        Self::new(start, panel_bytes)
+        Self::new(start, panel_bytes, 128)
+    }
+
+    /// Like [`mn_major`](Self::mn_major), in rows of 32 elements with the 64-byte swizzle, which
+    /// stores piece `p` of row `r` in place `p ^ (r / 2 % 4)`.
+    #[inline(always)]
+    pub fn narrow_mn_major(start: Shared<u8>, panel_bytes: u32) -> Self {
+        Self::new(start, panel_bytes, 64)
     }
 
     #[inline(always)]
-    fn new(start: Shared<u8>, leading_bytes: u32) -> Self {
-        const EIGHT_ROWS: u64 = (1024 / 16) << 32;
-        const SWIZZLE_128: u64 = 1 << 62;
+    fn new(start: Shared<u8>, leading_bytes: u32, row_bytes: u32) -> Self {
+        let (eight_rows, swizzle) = (8 * row_bytes / 16, if row_bytes == 128 { 1 } else { 2 });
         let low = (start.address() & 0x3ffff) / 16 + ((leading_bytes / 16) << 16);
-        Self(u64::from(low) | EIGHT_ROWS | SWIZZLE_128)
+        Self(u64::from(low) | u64::from(eight_rows) << 32 | swizzle << 62)
     }
 
     /// The operand that starts `bytes` further on.
@@ -84,6 +90,12 @@ macro_rules! for_width {
                 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49
                 50 51 52 53 54 55 56 57 58 59 60 61 62 63 64 65 66 67 68 69 70 71 72
                 73 74 75 76 77 78 79 80 81 82 83 84 85 86 87 88 89 90 91 92 93 94 95),
+            112 => $issue!(224, $($rest)*,
+                1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26
+                27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49
+                50 51 52 53 54 55 56 57 58 59 60 61 62 63 64 65 66 67 68 69 70 71 72
+                73 74 75 76 77 78 79 80 81 82 83 84 85 86 87 88 89 90 91 92 93 94 95
+                96 97 98 99 100 101 102 103 104 105 106 107 108 109 110 111),
             128 => $issue!(256, $($rest)*,
                 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26
                 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49
@@ -100,7 +112,7 @@ impl<const R: usize> Default for Accumulator<R> {
     /// All zeros.
     #[inline(always)]
     fn default() -> Self {
-        const { assert!(matches!(2 * R, 16 | 32 | 64 | 96 | 128 | 160 | 192 | 256)) };
+        const { assert!(matches!(2 * R, 16 | 32 | 64 | 96 | 128 | 160 | 192 | 224 | 256)) };
         let mut zeros = Self {
             sums: [0.0; R],
             #[cfg(not(target_arch = "nvptx64"))]

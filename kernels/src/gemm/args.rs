@@ -95,7 +95,7 @@ impl Shape {
 }
 
 /// About the side of the square of C that a large card works on at one time.
-const BAND_ROWS: u32 = 2048;
+pub const BAND_ROWS: u32 = 2048;
 
 /// Tile numbers run down a band of a few rows of tiles before moving along it, and each band
 /// starts where the last ended, so that blocks which run together share both operands in L2.
@@ -148,7 +148,9 @@ pub struct TmaArgs {
 pub struct PersistentArgs {
     /// Describes the output, if `stores_by_tma`.
     pub c: TensorMap,
-    /// The problem, with boxes of 128 bytes by this block's share of a tile.
+    /// Describe A and B again, for shares of a tile that fall short of a box.
+    pub edges: [TensorMap; 2],
+    /// The problem, with maps of four axes whose box is a block's share of a tile.
     pub tma: TmaArgs,
     /// What preparing the operands found, for split arithmetic alone.
     pub findings: Findings,
@@ -160,6 +162,10 @@ pub struct PersistentArgs {
     pub stores_by_tma: u32,
     /// 1 if the operands and `shape` describe the transpose of the output. For tf32 alone.
     pub swapped: u32,
+    /// A bit for each of `edges` that is used.
+    pub has_edges: u32,
+    /// 1 if B should pass through L2 and leave the room to A, whose band of tiles is read again.
+    pub b_passes: u32,
 }
 
 /// One block's part of a product.

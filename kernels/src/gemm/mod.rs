@@ -25,10 +25,10 @@ pub mod pack;
 pub mod patch;
 #[cfg(feature = "basic")]
 pub mod reduce;
-#[cfg(any(feature = "simt", feature = "ladder", feature = "conv"))]
+#[cfg(any(feature = "simt", feature = "ladder"))]
 pub mod simt;
 pub mod split;
 
-pub use args::{GemmArgs, Matrix, PersistentArgs, Shape, Tile, TmaArgs};
+pub use args::{BAND_ROWS, GemmArgs, Matrix, PersistentArgs, Shape, Tile, TmaArgs};
 pub use catalog::{Arithmetic, Entry, GemmKernel, Major, Operands, Speed, TmaBox};
 pub use epilogue::Epilogue;

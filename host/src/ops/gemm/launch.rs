@@ -1,17 +1,16 @@
 //! Carries out a plan: prepare the operands, multiply, and add up the splits.
 
-use ferrotile_kernels::dtype::Float;
 use ferrotile_kernels::gemm::split::Findings;
 use ferrotile_kernels::gemm::{
-    Arithmetic, Entry, GemmArgs, PersistentArgs, Shape, TmaArgs, TmaBox, hopper,
+    Arithmetic, BAND_ROWS, Entry, GemmArgs, PersistentArgs, Shape, TmaArgs, TmaBox, hopper,
 };
 
 use super::partials::Partials;
 use super::plan::Plan;
-use super::problem::{Operand, Output, Problem, Side};
+use super::problem::{Output, Problem, Side};
 use super::repack::repack;
-use super::split;
-use crate::{LaunchShape, Result, TensorMap, TensorMapElement, TensorMapSpec, Work};
+use super::{maps, split};
+use crate::{DeviceInfo, LaunchShape, Result, Work};
 
 /// # Safety
 ///
@@ -86,25 +85,18 @@ impl Product<'_> {
         }
     }
 
+    fn rounds_to_tf32(&self) -> bool {
+        self.plan.kernel.arithmetic == Arithmetic::Tf32
+    }
+
     fn tma_args(
         &self,
         work: &Work<'_>,
         sides: [Side; 2],
         boxes: [[TmaBox; 2]; 2],
     ) -> Result<TmaArgs> {
-        let rounds = self.plan.kernel.arithmetic == Arithmetic::Tf32;
-        let map = |Side { operand, lines, k, matrices }, [k_major, mn_major]: [TmaBox; 2]| {
-            if operand.matrix.col_stride == 1 {
-                tensor_map(work, operand, [matrices, lines, k], k_major, rounds)
-            } else {
-                tensor_map(work, operand.transposed(), [matrices, k, lines], mn_major, rounds)
-            }
-        };
-        Ok(TmaArgs {
-            a: map(sides[0], boxes[0])?,
-            b: map(sides[1], boxes[1])?,
-            gemm: self.args(sides),
-        })
+        let map = |i: usize| maps::operand(work, sides[i], boxes[i], self.rounds_to_tf32());
+        Ok(TmaArgs { a: map(0)?, b: map(1)?, gemm: self.args(sides) })
     }
 
     fn persistent_args(
@@ -114,46 +106,33 @@ impl Product<'_> {
         findings: Findings,
     ) -> Result<PersistentArgs> {
         let (Plan { cluster, swapped, .. }, [m, n, _]) = (*self.plan, self.plan.kernel.tile);
-        let bytes = sides[0].operand.float.bytes();
-        let boxes = [
-            hopper::boxes(m, bytes, cluster[1]),
-            hopper::boxes(hopper::loaded_lines(n), bytes, cluster[0]),
-        ];
+        let rounds = self.rounds_to_tf32();
+        let (a, a_edge) = maps::whole_and_edge(work, sides[0], m, cluster[1] == 2, rounds)?;
+        let (b, b_edge) = maps::whole_and_edge(work, sides[1], n, cluster[0] == 2, rounds)?;
 
         let by_tma =
             self.output.for_tma().and_then(|c| Some((c, hopper::output_box(n, c.float, swapped)?)));
-        let ([rows, cols], matrices) = (self.output.size, self.shape.batch * self.shape.splits);
-        let c_map =
-            by_tma.map(|(c, size)| tensor_map(work, c, [matrices, rows, cols], size, false));
+        let ([rows, cols], count) = (self.output.size, self.shape.batch * self.shape.splits);
+        let c_map = by_tma.map(|(c, size)| maps::output(work, c, [count, rows, cols], size));
         Ok(PersistentArgs {
             c: c_map.transpose()?.unwrap_or_default(),
-            tma: self.tma_args(work, sides, boxes)?,
+            edges: [a_edge.unwrap_or(a), b_edge.unwrap_or(b)],
+            tma: TmaArgs { a, b, gemm: self.args(sides) },
             findings,
             paired: cluster.map(|tiles| tiles - 1),
             groups: self.groups,
             stores_by_tma: by_tma.is_some().into(),
             swapped: swapped.into(),
+            has_edges: u32::from(a_edge.is_some()) | u32::from(b_edge.is_some()) << 1,
+            b_passes: b_passes(sides, work.info()).into(),
         })
     }
 }
 
-/// Describes matrices with contiguous, aligned rows.
-fn tensor_map(
-    work: &Work<'_>,
-    Operand { matrix, float }: Operand,
-    [matrices, rows, cols]: [u32; 3],
-    TmaBox { inner, outer, swizzle }: TmaBox,
-    rounds_to_tf32: bool,
-) -> Result<TensorMap> {
-    let element = match float {
-        Float::F32 if rounds_to_tf32 => TensorMapElement::Tf32,
-        Float::F32 => TensorMapElement::F32,
-        Float::Bf16 => TensorMapElement::Bf16,
-        Float::F16 => TensorMapElement::F16,
-    };
-    let batch_stride = if matrices == 1 { matrix.row_stride } else { matrix.batch_stride };
-    let strides = [matrix.row_stride, batch_stride].map(|stride| stride * u64::from(float.bytes()));
-    let (dims, size) = ([cols, rows, matrices].map(u64::from), [inner, outer, 1]);
-    let spec = TensorMapSpec::new(element, matrix.base.address(), &dims, &strides, &size);
-    work.tensor_map(&spec.swizzle(swizzle).l2_promotion(128))
+/// Whether B is too large to stay in L2, while the band of A that it streams past can. Each half
+/// of L2 keeps its own copy of what its SMs read.
+fn b_passes([a, b]: [Side; 2], card: &DeviceInfo) -> bool {
+    let bytes = |lines| u64::from(lines) * u64::from(a.k) * u64::from(a.operand.float.bytes());
+    let l2 = card.l2_bytes as u64;
+    bytes(b.lines) > l2 / 2 && bytes(a.lines.min(BAND_ROWS)) < l2 / 3
 }

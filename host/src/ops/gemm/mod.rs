@@ -9,6 +9,7 @@ mod cpu;
 mod dispatch;
 mod error;
 mod launch;
+mod maps;
 mod partials;
 mod plan;
 mod precision;

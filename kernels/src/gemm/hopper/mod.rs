@@ -1,8 +1,9 @@
 //! Hopper's matmul: TMA fills a ring of stages, and `wgmma` empties it.
 //!
 //! Read `rung` first. `persistent` is the same idea at full speed, put together from a
-//! `schedule`, a `main_loop` and a `store` or `send`.
+//! `schedule`, a `loader`, a `main_loop` and a `store` or `send`.
 
+mod loader;
 mod main_loop;
 mod operand;
 mod persistent;
@@ -15,8 +16,9 @@ mod turns;
 
 use ferrotile_device::mma::{Bf16, F16, Tf32};
 use ferrotile_device::{Arch, kernel};
+pub use loader::share;
 use main_loop::{MainLoop, Split};
-pub use operand::{boxes, loaded_lines};
+pub use operand::boxes;
 pub use send::output_box;
 
 use super::{Arithmetic, Entry, GemmKernel, Major, Operands, PersistentArgs, Speed, TmaArgs};
@@ -35,8 +37,8 @@ macro_rules! rung {
                     arch: Arch::Sm90a, threads: rung::threads($m),
                     shared_bytes: rung::shared_bytes($m, $n),
                 ),
-                a: boxes($m, 2, 1),
-                b: boxes($n, 2, 1),
+                a: boxes($m, 2),
+                b: boxes($n, 2),
             },
         }
     };
@@ -62,38 +64,46 @@ macro_rules! hopper {
     };
 }
 
+/// Lists the rungs and then the persistent kernels, each of the first block in both 16-bit formats.
+macro_rules! table {
+    ([$($rung:expr),*] $({$($tile:tt)*})* [$($other:expr,)*]) => {
+        &[$($rung,)* $(hopper!(Bf16, $($tile)*),)* $(hopper!(F16, $($tile)*),)* $($other,)*]
+    };
+}
+
 /// The kernels of this family.
 #[rustfmt::skip]
-pub static KERNELS: &[GemmKernel] = &[
-    rung!(128 x 128),
-    rung!(128 x 192),
-    hopper!(Bf16, 128 x 256, 4, 1, 1, [7300, 200, 1050]),
-    hopper!(Bf16, 128 x 192, 4, 1, 1, [7150, 200, 820]),
-    hopper!(Bf16, 128 x 160, 4, 1, 1, [6500, 200, 1700]),
-    hopper!(Bf16, 128 x 128, 6, 1, 1, [6200, 200, 550]),
-    hopper!(Bf16, 128 x 64, 8, 1, 1, [5700, 220, 460]),
-    hopper!(Bf16, 64 x 128, 8, 1, 1, [5500, 195, 490]),
-    hopper!(Bf16, 64 x 128 shallow, 4, 1, 2, [5250, 70, 380]),
-    hopper!(Bf16, 64 x 64, 4, 1, 2, [2840, 55, 260]),
-    hopper!(Bf16, 64 x 256 pingpong, 4, 2, 1, [6500, 190, 930]),
-    hopper!(F16, 128 x 256, 4, 1, 1, [7300, 200, 1050]),
-    hopper!(F16, 128 x 192, 4, 1, 1, [7150, 200, 820]),
-    hopper!(F16, 128 x 160, 4, 1, 1, [6500, 200, 1700]),
-    hopper!(F16, 128 x 128, 6, 1, 1, [6200, 200, 550]),
-    hopper!(F16, 128 x 64, 8, 1, 1, [5700, 220, 460]),
-    hopper!(F16, 64 x 128, 8, 1, 1, [5500, 195, 490]),
-    hopper!(F16, 64 x 128 shallow, 4, 1, 2, [5250, 70, 380]),
-    hopper!(F16, 64 x 64, 4, 1, 2, [2840, 55, 260]),
-    hopper!(F16, 64 x 256 pingpong, 4, 2, 1, [6500, 190, 930]),
-    hopper!(Tf32, 128 x 256, 4, 1, 1, [3800, 200, 1050]),
-    hopper!(Tf32, 128 x 192, 4, 1, 1, [3720, 200, 820]),
-    hopper!(Tf32, 128 x 128, 6, 1, 1, [3000, 200, 550]),
-    hopper!(Tf32, 128 x 64, 8, 1, 1, [2850, 220, 460]),
-    hopper!(Tf32, 64 x 128, 8, 1, 1, [2750, 195, 490]),
-    hopper!(Tf32, 64 x 128 shallow, 4, 1, 2, [2400, 70, 380]),
-    hopper!(Tf32, 64 x 64, 4, 1, 2, [1520, 55, 260]),
-    hopper!(Tf32, 64 x 256 pingpong, 4, 2, 1, [3300, 190, 930]),
-    hopper!(Split, 128 x 192, 4, 1, 1, [2150, 200, 2000]),
-    hopper!(Split, 128 x 128, 6, 1, 1, [2100, 200, 1500]),
-    hopper!(Split, 64 x 128, 8, 1, 1, [1800, 200, 1200]),
-];
+pub static KERNELS: &[GemmKernel] = table! {
+    [rung!(128 x 128), rung!(128 x 192)]
+    { 128 x 256, 4, 1, 1, [7300, 200, 1050] }
+    { 128 x 224, 4, 1, 1, [7200, 200, 1050] }
+    { 128 x 192, 4, 1, 1, [7150, 200, 820] }
+    { 128 x 160, 5, 1, 1, [6800, 200, 820] }
+    { 192 x 96, 4, 1, 1, [6600, 200, 820] }
+    { 128 x 128, 6, 1, 1, [6200, 200, 550] }
+    { 128 x 64, 8, 1, 1, [5700, 220, 460] }
+    { 64 x 128, 8, 1, 1, [5500, 195, 490] }
+    { 64 x 128 shallow, 4, 1, 2, [5250, 70, 380] }
+    { 64 x 96, 8, 1, 1, [5000, 150, 400] }
+    { 64 x 64 deep, 12, 1, 1, [4200, 110, 300] }
+    { 64 x 64, 4, 1, 2, [2840, 55, 260] }
+    { 64 x 32, 8, 1, 2, [2400, 55, 260] }
+    { 64 x 256 pingpong, 4, 2, 1, [6500, 190, 930] }
+    [
+        hopper!(Tf32, 128 x 256, 4, 1, 1, [3800, 200, 1050]),
+        hopper!(Tf32, 128 x 224, 4, 1, 1, [3750, 200, 1050]),
+        hopper!(Tf32, 128 x 192, 4, 1, 1, [3720, 200, 820]),
+        hopper!(Tf32, 128 x 160, 5, 1, 1, [3400, 200, 820]),
+        hopper!(Tf32, 128 x 128, 6, 1, 1, [3000, 200, 550]),
+        hopper!(Tf32, 128 x 64, 8, 1, 1, [2850, 220, 460]),
+        hopper!(Tf32, 64 x 128, 8, 1, 1, [2750, 195, 490]),
+        hopper!(Tf32, 64 x 128 shallow, 4, 1, 2, [2400, 70, 380]),
+        hopper!(Tf32, 64 x 96, 8, 1, 1, [2500, 150, 400]),
+        hopper!(Tf32, 64 x 64, 4, 1, 2, [1520, 55, 260]),
+        hopper!(Tf32, 64 x 32, 8, 1, 2, [1200, 55, 260]),
+        hopper!(Tf32, 64 x 256 pingpong, 4, 2, 1, [3300, 190, 930]),
+        hopper!(Split, 128 x 192, 4, 1, 1, [2150, 200, 2000]),
+        hopper!(Split, 128 x 128, 6, 1, 1, [2100, 200, 1500]),
+        hopper!(Split, 64 x 128, 8, 1, 1, [1800, 200, 1200]),
+    ]
+};

@@ -4,17 +4,20 @@
 //! of one overlap the epilogue of the last; the blocks of a cluster share their loads; and the
 //! set-up runs before the previous launch has finished.
 
+use core::mem::replace;
+
 use ferrotile_device::tma::{self, Tensor};
 use ferrotile_device::{Shared, cluster, grid, thread, warp, wgmma};
 
+use super::loader::Loader;
 use super::main_loop::{Consumer, MainLoop};
-use super::operand::{Loader, ROW_BYTES, loaded_lines};
+use super::operand::ROW_BYTES;
 use super::ring::Ring;
 use super::schedule::Schedule;
 use super::send::Backlog;
 use super::store::{self, WarpTile};
 use super::turns::Turns;
-use crate::gemm::{Arithmetic, PersistentArgs, Tile};
+use crate::gemm::{Arithmetic, Major, Operands, PersistentArgs, Shape};
 
 /// The threads of a block whose consumers hold `rows` rows between them. The producer needs only
 /// a warp, but it takes a whole warpgroup to hand registers over to the consumers.
@@ -23,7 +26,7 @@ pub const fn threads(rows: u32) -> u32 {
 }
 
 const fn stage_bytes(m: u32, n: u32) -> u32 {
-    (m + loaded_lines(n)) * ROW_BYTES
+    (m + n) * ROW_BYTES
 }
 
 /// The stages, the epilogue's buffers and the barriers.
@@ -46,7 +49,7 @@ pub fn gemm<
 >(
     args: &PersistentArgs,
 ) {
-    const { assert!(matches!(TEAMS * M, 64 | 128) && N.is_multiple_of(32)) };
+    const { assert!(matches!(TEAMS * M, 64 | 128 | 192) && N.is_multiple_of(32)) };
     let thread = thread::thread_idx_x();
     // The shuffle tells the assembler that the whole warp has the same value.
     let warp = warp::shuffle(thread / warp::SIZE, 0);
@@ -59,6 +62,11 @@ pub fn gemm<
     let ring = Ring::new(Shared::base(), barriers, STAGES, stage_bytes(M, N));
     if thread < STAGES {
         ring.init(thread, team_warps * blocks);
+        let Shape { m, n, .. } = args.tma.gemm.shape;
+        if !m.is_multiple_of(M << args.paired[0]) || !n.is_multiple_of(N << args.paired[1]) {
+            // What lies past an operand's edge is never loaded.
+            Shared::base().add(thread * stage_bytes(M, N)).accept_garbage(stage_bytes(M, N));
+        }
         if TEAMS == 2 && thread < 2 {
             Turns::init(turns, thread, team_warps);
         }
@@ -70,6 +78,11 @@ pub fn gemm<
         if args.stores_by_tma != 0 {
             Tensor::new(args, &args.c).prefetch();
         }
+        for side in 0..2 {
+            if args.has_edges >> side & 1 != 0 {
+                Tensor::new(args, &args.edges[side]).prefetch();
+            }
+        }
     }
     if blocks == 1 {
         thread::sync_threads();
@@ -79,8 +92,10 @@ pub fn gemm<
     }
 
     if warp < consumer_warps {
-        if TEAMS * M == 128 {
-            thread::claim_registers::<232>();
+        match TEAMS * M {
+            128 => thread::claim_registers::<224>(),
+            192 => thread::claim_registers::<152>(),
+            _ => {}
         }
         let (team, warp) =
             if TEAMS == 2 { (warp / team_warps, warp % team_warps) } else { (0, warp) };
@@ -96,8 +111,8 @@ pub fn gemm<
         let turns = (TEAMS == 2).then(|| Turns::new(turns, team));
         consume::<L, R>(args, Schedule::new(args, [M, N]), consumer, buffers, turns);
     } else {
-        if TEAMS * M == 128 {
-            thread::release_registers::<40>();
+        if TEAMS * M > 64 {
+            thread::release_registers::<56>();
         }
         if warp == consumer_warps && warp::elect() {
             produce::<L, M, N>(args, ring);
@@ -105,40 +120,51 @@ pub fn gemm<
     }
 }
 
-/// Finds the first tile, and only then waits for the previous launch.
+/// Waits for the previous launch, and says whether this one is still wanted.
 #[inline(always)]
-fn start<L: MainLoop>(args: &PersistentArgs, schedule: &mut Schedule) -> Option<Tile> {
-    let first = schedule.next();
+fn may_start<L: MainLoop>(args: &PersistentArgs) -> bool {
     grid::wait_for_previous();
     grid::admit_next();
-    let stands_down = L::ARITHMETIC == Arithmetic::Split && args.findings.needs_f32.load() != 0;
-    first.filter(|_| !stands_down)
+    L::ARITHMETIC != Arithmetic::Split || args.findings.needs_f32.load() == 0
 }
 
 #[inline(always)]
 fn produce<L: MainLoop, const M: u32, const N: u32>(args: &PersistentArgs, mut ring: Ring) {
     let gemm = &args.tma.gemm;
-    let mut schedule = Schedule::new(args, [M, N]);
-    let loader = |map, k_major, lines, sharing| Loader {
-        tensor: Tensor::new(args, map),
-        k_major,
-        element_bytes: L::ELEMENT_BYTES,
-        lines,
-        sharing,
-    };
+    let schedule = Schedule::new(args, [M, N]);
     let (a_sharing, b_sharing) = schedule.sharing();
-    let a = loader(&args.tma.a, gemm.a.col_stride == 1, M, a_sharing);
-    let b = loader(&args.tma.b, gemm.b.row_stride == 1, loaded_lines(N), b_sharing);
+    let a = Loader::<M> {
+        whole: Tensor::new(args, &args.tma.a),
+        edge: Tensor::new(args, &args.edges[0]),
+        k_major: gemm.a.col_stride == 1,
+        element_bytes: L::ELEMENT_BYTES,
+        end: gemm.shape.m,
+        sharing: a_sharing,
+    };
+    let of_b = |map| Tensor::new(args, map).evicted_first_if(args.b_passes != 0);
+    let b = Loader::<N> {
+        whole: of_b(&args.tma.b),
+        edge: of_b(&args.edges[1]),
+        k_major: matches!(L::OPERANDS, Operands::Aligned { b: Major::K, .. })
+            || gemm.b.row_stride == 1,
+        element_bytes: L::ELEMENT_BYTES,
+        end: gemm.shape.n,
+        sharing: b_sharing,
+    };
 
-    let mut next = start::<L>(args, &mut schedule);
-    while let Some(tile) = next {
-        let (a_batch, b_batch) = (gemm.a.stored(tile.batch), gemm.b.stored(tile.batch));
+    let mut has_waited = false;
+    for tile in schedule {
+        let a = a.tile(gemm.a.stored(tile.batch), tile.row);
+        let b = b.tile(gemm.b.stored(tile.batch), tile.col);
         for step in tile.k_start / L::K..tile.k_end.div_ceil(L::K) {
-            let stage = ring.acquire();
-            a.load(stage.buffer, [a_batch, tile.row, step], stage.full);
-            b.load(stage.buffer.add(M * ROW_BYTES), [b_batch, tile.col, step], stage.full);
+            // As late as can be, so that all the arithmetic above overlaps the previous launch.
+            if !replace(&mut has_waited, true) && !may_start::<L>(args) {
+                return;
+            }
+            let stage = ring.acquire(a.bytes + b.bytes);
+            a.load(stage.buffer, step, stage.full);
+            b.load(stage.buffer.add(M * ROW_BYTES), step, stage.full);
         }
-        next = schedule.next();
     }
     if args.paired != [0, 0] {
         ring.drain();
@@ -154,7 +180,10 @@ fn consume<L: MainLoop, const R: usize>(
     mut turns: Option<Turns>,
 ) {
     let (c, mut backlog) = (Tensor::new(args, &args.c), Backlog::EMPTY);
-    let mut next = start::<L>(args, &mut schedule);
+    let mut next = schedule.next();
+    if !may_start::<L>(args) {
+        return;
+    }
     while let Some(tile) = next {
         let steps = (tile.k_end - tile.k_start).div_ceil(L::K);
         if turns.as_mut().is_none_or(Turns::claim_tile) {

@@ -46,12 +46,12 @@ impl Ring {
         stage.empty.init(releases);
     }
 
-    /// For the producer: waits until the next stage is free, and announces its bytes.
+    /// For the producer: waits until the next stage is free, and announces `bytes` for it.
     #[inline(always)]
-    pub fn acquire(&mut self) -> Stage {
+    pub fn acquire(&mut self, bytes: u32) -> Stage {
         let stage = self.stage(self.stage);
         stage.empty.wait(self.parity ^ 1);
-        stage.full.arrive_expecting(self.stage_bytes);
+        stage.full.arrive_expecting(bytes);
         self.advance();
         stage
     }

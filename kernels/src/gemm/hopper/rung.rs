@@ -8,10 +8,10 @@ use core::ops::Range;
 use ferrotile_device::mma::Bf16;
 use ferrotile_device::tma::{self, Tensor};
 use ferrotile_device::wgmma::{self, Accumulator};
-use ferrotile_device::{Shared, thread, warp};
+use ferrotile_device::{Mbarrier, Shared, thread, warp};
 
-use super::operand::{Loader, ROW_BYTES, Sharing, multiply_stage};
-use super::ring::Ring;
+use super::operand::{ROW_BYTES, multiply_stage};
+use super::ring::{Ring, Stage};
 use super::store::{self, WarpTile};
 use crate::gemm::{Tile, TmaArgs};
 
@@ -57,20 +57,32 @@ pub fn gemm<const M: u32, const N: u32, const R: usize>(args: &TmaArgs) {
         };
         WarpTile::new(buffers, &tile, warp).store(&args.gemm.epilogue, &sums);
     } else if lane == 0 {
-        let loader = |map, k_major, lines| Loader {
-            tensor: Tensor::new(args, map),
-            k_major,
-            element_bytes: 2,
-            lines,
-            sharing: Sharing::ALONE,
-        };
-        let (a, b) = (loader(&args.a, a_k_major, M), loader(&args.b, b_k_major, N));
+        let (a, b) = (Tensor::new(args, &args.a), Tensor::new(args, &args.b));
         let (a_batch, b_batch) = (args.gemm.a.stored(tile.batch), args.gemm.b.stored(tile.batch));
         for step in steps {
-            let stage = ring.acquire();
-            a.load(stage.buffer, [a_batch, tile.row, step], stage.full);
-            b.load(stage.buffer.add(M * ROW_BYTES), [b_batch, tile.col, step], stage.full);
+            let Stage { buffer, full, .. } = ring.acquire((M + N) * ROW_BYTES);
+            load::<M>(a, a_k_major, [step * K, tile.row, a_batch], buffer, full);
+            let buffer = buffer.add(M * ROW_BYTES);
+            load::<N>(b, b_k_major, [step * K, tile.col, b_batch], buffer, full);
         }
+    }
+}
+
+/// Starts to copy `LINES` lines of an operand: one box if it is k-major, and else one a panel.
+#[inline(always)]
+fn load<const LINES: u32>(
+    from: Tensor,
+    k_major: bool,
+    [k, line, batch]: [u32; 3],
+    to: Shared<u8>,
+    done: Mbarrier,
+) {
+    if k_major {
+        return from.load(to, [k as i32, line as i32, batch as i32], done);
+    }
+    for panel in 0..LINES / K {
+        let corner = [(line + panel * K) as i32, k as i32, batch as i32];
+        from.load(to.add(panel * K * ROW_BYTES), corner, done);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use ferrotile_device::{cluster, thread};
 
-use super::operand::Sharing;
+use super::loader::Sharing;
 use crate::gemm::{PersistentArgs, Shape, Tile};
 
 /// A block's tiles. Clusters take groups of neighbouring tiles in turn, so each block of one
@@ -44,8 +44,8 @@ impl<'a> Schedule<'a> {
         let rank = row + (col << down);
         let with = |other: u32| (1u32 << rank | 1 << other) as u16;
         (
-            Sharing { count_log2: across, index: col, blocks: with(rank ^ (across << down)) },
-            Sharing { count_log2: down, index: row, blocks: with(rank ^ down) },
+            Sharing { paired: across != 0, index: col, blocks: with(rank ^ (across << down)) },
+            Sharing { paired: down != 0, index: row, blocks: with(rank ^ down) },
         )
     }
 }

@@ -6,7 +6,7 @@ use ferrotile_device::math::fma;
 use ferrotile_device::tma::{self, Tensor};
 use ferrotile_device::{Shared, mma, warp};
 
-use super::operand::ROW_BYTES;
+use super::operand::{ROW_BYTES, panel_row_bytes};
 use super::store::{BOX_BYTES, ROWS, WarpTile};
 use crate::dtype::Float;
 use crate::gemm::{Epilogue, TmaBox};
@@ -16,11 +16,9 @@ const TRANSPOSED_ROW_BYTES: u32 = 4 * ROWS;
 
 /// The box that the output's tensor map must have, if the sums can be sent to it at all.
 pub const fn output_box(tile_n: u32, float: Float, transposed: bool) -> Option<TmaBox> {
-    let inner = ROW_BYTES / float.bytes();
+    let swizzle = panel_row_bytes(tile_n, float.bytes());
     match (transposed, float) {
-        (false, _) if tile_n.is_multiple_of(inner) => {
-            Some(TmaBox { inner, outer: ROWS, swizzle: ROW_BYTES })
-        }
+        (false, _) => Some(TmaBox { inner: swizzle / float.bytes(), outer: ROWS, swizzle }),
         (true, Float::F32) => {
             Some(TmaBox { inner: ROWS, outer: 32, swizzle: TRANSPOSED_ROW_BYTES })
         }
@@ -146,6 +144,10 @@ impl WarpTile {
         pack: impl Fn(f32, f32) -> u32,
     ) -> Backlog {
         let mut backlog = Backlog::EMPTY;
+        if panel_row_bytes(2 * R as u32, 2) != ROW_BYTES {
+            self.send_narrow_boxes(c, sums, pack);
+            return backlog;
+        }
         for index in 0..R / 32 {
             let mut packed: Packed = [[0; 4]; 4];
             for i in 0..16 {
@@ -158,6 +160,30 @@ impl WarpTile {
         }
         backlog.corner = (may_hold && R / 32 > 2).then_some([self.output, self.row, self.col]);
         backlog
+    }
+
+    /// For 16-bit results whose columns do not fill whole boxes: rows of 64 bytes.
+    #[inline(always)]
+    fn send_narrow_boxes<const R: usize>(
+        &self,
+        c: Tensor,
+        sums: &[f32; R],
+        pack: impl Fn(f32, f32) -> u32,
+    ) {
+        let (row, piece) = (self.lane % ROWS, self.lane / ROWS);
+        for index in 0..R / 16 {
+            let buffer = self.next_box(index);
+            for half in 0..2 {
+                let mut words = [0; 4];
+                for i in 0..4 {
+                    let pair = 16 * index + 8 * half as usize + 2 * i;
+                    words[i] = pack(sums[pair], sums[pair + 1]);
+                }
+                let place = (2 * half + piece) ^ (row / 2 % 4);
+                mma::store_matrices(buffer.add(row * 64 + place * 16).cast(), words);
+            }
+            self.send_box(c, buffer, [self.col + 32 * index as u32, self.row]);
+        }
     }
 
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
