@@ -60,6 +60,7 @@ on_every_device! {
     cases::split_k_repeats_bit_for_bit,
     cases::split_k_applies_the_epilogue_once,
     pipeline::pipeline_slots,
+    pipeline::edges_across_a_tile,
     cases::alternating_shapes_and_buffers,
     cases::extreme_values,
     random::random_products,

@@ -1,5 +1,5 @@
-//! A slot of the pipeline reused too early: every number of steps round the ring, with more tiles
-//! than SMs, on small integers.
+//! How tiles are loaded, on small integers: every number of steps round the ring, and edges at
+//! every kind of place in a tile.
 
 use ferrotile::ops::{Gemm, Plan};
 use ferrotile::{DType, Tensor};
@@ -7,6 +7,7 @@ use ferrotile::{DType, Tensor};
 use crate::product::{Product, Reference};
 use crate::suite::{Outcome, Suite, Target};
 
+/// Catches a slot that is reused too early, with more tiles than SMs.
 pub fn pipeline_slots(suite: &Suite) {
     let sms = suite.device.info().sm_count as usize;
     suite.each(|target| {
@@ -30,6 +31,26 @@ pub fn pipeline_slots(suite: &Suite) {
             }
             if suite.is_fast() {
                 check_copies(target, &product, &reference, sms / 3 + 1, turn)?;
+            }
+        }
+        Ok(())
+    });
+}
+
+/// The blocks of a cluster each load half of a tile, and an edge may end, cut or miss either half.
+pub fn edges_across_a_tile(suite: &Suite) {
+    suite.each(|target| {
+        let ([tile_m, tile_n, _], _) = tile_and_stages(target);
+        // Layouts 1 and 2 have both operands mn-major, and both k-major.
+        for (layout, quarters) in [1, 2].into_iter().flat_map(|l| [2, 3].map(|q| (l, q))) {
+            let [m, n] = [tile_m, tile_n].map(|side| side + side * quarters / 4);
+            let product = Product::of_integers(m, n, 8).in_layout(target.precision, layout);
+            let ways = direct_ways(target, product.plans(target.gemm(), &target.stream)?, None);
+            if suite.is_fast() || ways.len() > 1 {
+                let reference = product.reference(target.precision);
+                for gemm in ways {
+                    product.check(gemm, &target.stream, &reference)?;
+                }
             }
         }
         Ok(())

@@ -4,14 +4,14 @@
 //! `Speed` are fitted to what `ferrotile bench gemm --candidates` measures on Hopper.
 //! Only the order of the estimates matters.
 
-use ferrotile_kernels::gemm::{Arithmetic, Entry};
+use ferrotile_kernels::gemm::{Arithmetic, Entry, Major};
 
 use super::plan::{Plan, operand_type};
 use super::problem::Store;
 use crate::DeviceInfo;
 
 const LAUNCH: f32 = 1350.0;
-const CLUSTER_LAUNCH: f32 = 300.0;
+const CLUSTER_LAUNCH: f32 = 175.0;
 const MEMORY: Level = Level { rate: 24.0, latency: 1380.0 };
 const L2: Level = Level { rate: 120.0, latency: 135.0 };
 
@@ -19,8 +19,14 @@ const REPACK: Pass = Pass { launch: 2400.0, rate: 20.0 };
 const SPLIT: Pass = Pass { launch: 8000.0, rate: 30.0 };
 const REDUCE: Pass = Pass { launch: 1400.0, rate: 20.0 };
 
+/// TMA's time for each line of a stage, and what a line costs more if it is cut short by k.
+const TMA_LINE: f32 = 0.56;
+const TMA_SHORT_LINE: f32 = 0.78;
+/// How much more a line counts when rows do not start on 128 bytes, so that it meets two of L2's.
+const STRADDLING: f32 = 1.67;
+
 /// Writing the output: bytes by TMA, and elements otherwise.
-const TMA_STORE_RATE: f32 = 63.0;
+const TMA_STORE_RATE: f32 = 188.0;
 const RUNS_STORE_RATE: f32 = 7.0;
 const ELEMENTS_STORE_RATE: f32 = 4.5;
 
@@ -63,6 +69,13 @@ pub(super) fn nanoseconds(plan: &Plan, card: &DeviceInfo) -> f32 {
     preparation.time(copied, card) + product(plan, card) + REDUCE.time(reduced, card)
 }
 
+/// Whether the rows of an operand, taken to be dense, lie across L2's lines. A copy's never do.
+fn straddles(plan: &Plan, operand: usize) -> bool {
+    let side = plan.order(plan.class.sides)[operand];
+    let row = if side.aligned == Some(Major::K) { plan.class.k } else { side.lines };
+    !plan.repacks[operand] && !row.is_multiple_of(128 / side.float.bytes())
+}
+
 fn product(plan: &Plan, card: &DeviceInfo) -> f32 {
     let Some(speed) = plan.kernel.speed else { return LAUNCH };
     let (class, info, sms) = (&plan.class, plan.kernel.info(), card.sm_count as f32);
@@ -88,16 +101,22 @@ fn product(plan: &Plan, card: &DeviceInfo) -> f32 {
 
     // Lines past the edge cost nothing to load or store, and a cluster loads what it shares once.
     let (a_lines, b_lines) = (m.min(rows), n.min(cols));
-    let lines = a_lines / plan.cluster[1] as f32 + b_lines / plan.cluster[0] as f32;
+    let weight = |operand| if persistent && straddles(plan, operand) { STRADDLING } else { 1.0 };
+    let lines =
+        a_lines * weight(0) / plan.cluster[1] as f32 + b_lines * weight(1) / plan.cluster[0] as f32;
+    let tma_lines = if persistent { tiles * lines } else { 0.0 };
     let busy_share = groups.min(slots) * plan.cluster_size() as f32 / sms;
     let stages = (info.shared_bytes as f32 / ((m + n) * k * element)).floor().max(1.0);
     let step = overlapped([
         tiles * 2.0 * m * n * k / speed.sm_rate,
         tiles * lines * k.min(class.k as f32) * element * busy_share / L2.rate,
+        tma_lines * TMA_LINE,
         rounds * speed.step_ns,
         rounds * level.latency / stages,
     ]);
-    let main_loops = plan.steps() as f32 * step;
+    let last_is_short = !class.k.is_multiple_of(plan.kernel.tile[2]);
+    let main_loops =
+        plan.steps() as f32 * step + f32::from(last_is_short) * tma_lines * TMA_SHORT_LINE;
 
     let (store, bytes) =
         if plan.splits == 1 { (class.store, class.c_bytes) } else { (Store::Tma, 4) };
