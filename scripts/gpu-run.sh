@@ -15,57 +15,71 @@ done
 filters=("${@:2}")
 [ ${#modes[@]} -gt 0 ] || modes=(plain memcheck racecheck synccheck)
 
-# The driver's compiler and the sanitizer each use about one core of a process, so the
-# conformance suite is spread over several. Their output goes to logs/, and is shown on failure.
-in_shares() {
-    local count share status=0 logs pids=()
-    count=$(nproc)
-    [ "$count" -le 16 ] || count=16
-    logs=logs/$1
+cores=$(nproc)
+[ "$cores" -le 16 ] || cores=16
+rm -rf logs
+mkdir logs
+
+# The driver's compiler and the sanitizer each use about one core of a process, so the work is
+# spread over several. `start NAME COMMAND...` waits for a core, and keeps the output in logs/.
+start() {
+    local log=logs/$1
     shift
-    mkdir -p "$logs"
-    for ((share = 0; share < count; share++)); do
-        FERROTILE_TEST_SHARE=$share/$count "$@" >"$logs/$share" 2>&1 &
-        pids+=($!)
-    done
-    for share in "${!pids[@]}"; do
-        wait "${pids[share]}" || { status=1; cat "$logs/$share"; }
-    done
-    grep -hE '^test result|SUMMARY' "$logs"/* | sed 's/; finished.*//' | sort | uniq -c
-    return $status
+    while [ "$(jobs -pr | wc -l)" -ge "$cores" ]; do wait -n; done
+    { "$@" >"$log" 2>&1 || mv "$log" "$log.failed"; } &
 }
 
-run() {
-    local mode=$1 test=$2 spread=()
-    [[ $test != ./conformance-* ]] || spread=(in_shares "$mode")
-    if [ "$mode" = plain ]; then
-        "$test" --ignored "${filters[@]}"
-    else
-        # Left out: sizes that would take hours here, and tests that break the GPU on purpose.
-        # Refused allocations and the like are errors that the tests expect.
-        # synccheck's own count of the mbarriers in a block falls short for the convolutions.
-        FERROTILE_TEST_SMALL=1 "${spread[@]}" compute-sanitizer --tool "$mode" --error-exitcode 1 \
-            --report-api-errors no --print-limit 20 --num-cuda-barriers 1024 \
-            "$test" --ignored --test-threads 1 --skip huge --skip gpu_fault --skip loading:: \
-            "${filters[@]}"
-    fi
+# Starts the conformance suite once for each share of the kernels.
+start_shares() {
+    local share
+    for ((share = 0; share < cores; share++)); do
+        start "$1-$share" env FERROTILE_TEST_SHARE="$share/$cores" "${@:2}"
+    done
 }
 
-failed=()
+sanitize() {
+    local test name
+    # Refused allocations and the like are errors that the tests expect.
+    # synccheck's own count of the mbarriers in a block falls short for the convolutions.
+    local tool=(env FERROTILE_TEST_SMALL=1 compute-sanitizer --tool "$1" --error-exitcode 1
+        --require-cuda-init no --report-api-errors no --print-limit 20 --num-cuda-barriers 1024)
+    # Left out: sizes that would take hours here, and tests that break the GPU on purpose.
+    local chosen=(--ignored --skip huge --skip gpu_fault --skip loading:: "${filters[@]}")
+    for test in ./*.test; do
+        if [[ $test == ./conformance-* ]]; then
+            start_shares "$1-conformance" "${tool[@]}" "$test" --test-threads 1 "${chosen[@]}"
+        else
+            for name in $("$test" --list "${chosen[@]}" | sed -n 's/: test$//p'); do
+                start "$1-${test#./}-$name" "${tool[@]}" "$test" --ignored --exact "$name"
+            done
+        fi
+    done
+}
+
 for test in ./conformance-*.test; do
-    [ -e "$test" ] || continue
+    [ -e "$test" ] && [[ ${modes[*]} == *plain* ]] || continue
     echo "== filling the driver's cache"
-    in_shares loading "$test" --ignored loading:: || failed+=("loading: $test")
+    start_shares loading "$test" --ignored loading::
+    wait
 done
 for mode in "${modes[@]}"; do
-    for test in ./*.test; do
-        echo "== $mode: $test"
-        run "$mode" "$test" || failed+=("$mode: $test")
-    done
+    echo "== $mode"
+    if [ "$mode" = plain ]; then
+        for test in ./*.test; do
+            start "plain-${test#./}" "$test" --ignored "${filters[@]}"
+            wait
+        done
+    else
+        sanitize "$mode"
+        wait
+    fi
+    cat logs/"$mode"-* | awk '/^test result/ { passed += $4; failed += $6 }
+        END { print passed + 0 " passed, " failed + 0 " failed" }'
 done
 
-if [ ${#failed[@]} -gt 0 ]; then
-    printf 'FAILED %s\n' "${failed[@]}"
+if compgen -G 'logs/*.failed' >/dev/null; then
+    tail -n 100 logs/*.failed
+    printf 'FAILED %s\n' logs/*.failed
     exit 1
 fi
 echo "Passed: ${modes[*]}"
