@@ -49,8 +49,10 @@ fn check_plans(
 }
 
 fn every_hopper_plan_is_exact(stream: &Stream) {
-    // The simulator takes a spread of the plans, and a GPU takes them all.
-    let stride = if stream.device().kind() == DeviceKind::Sim { 7 } else { 1 };
+    // The simulator and the sanitizer take a spread of the plans, and a GPU takes them all.
+    let is_slow = stream.device().kind() == DeviceKind::Sim
+        || std::env::var_os("FERROTILE_TEST_SMALL").is_some();
+    let stride = if is_slow { 7 } else { 1 };
     let (mut count, mut seen) = (0, BTreeSet::new());
     for arithmetic in [
         (Precision::Bf16, DType::BF16),

@@ -57,7 +57,8 @@ fn sum_of(stream: &Stream, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 
 /// A length at which, on a GPU, the host runs well ahead of the work.
 fn slow_len(stream: &Stream) -> usize {
-    if stream.device().kind() == DeviceKind::Cuda { 1 << 24 } else { 64 }
+    let is_sanitized = std::env::var_os("FERROTILE_TEST_SMALL").is_some();
+    if stream.device().kind() == DeviceKind::Cuda && !is_sanitized { 1 << 24 } else { 64 }
 }
 
 #[track_caller]

@@ -25,10 +25,16 @@ const TMA_SHORT_LINE: f32 = 0.78;
 /// How much more a line counts when rows do not start on 128 bytes, so that it meets two of L2's.
 const STRADDLING: f32 = 1.67;
 
-/// Writing the output: bytes by TMA, and elements otherwise.
+/// Writing the output by TMA.
 const TMA_STORE_RATE: f32 = 188.0;
-const RUNS_STORE_RATE: f32 = 7.0;
-const ELEMENTS_STORE_RATE: f32 = 4.5;
+/// The elements a nanosecond that a block's threads write: in runs of four, and one at a time.
+const STORE_RATES: [f32; 2] = [7.0, 4.5];
+/// The same in a persistent kernel, with one warpgroup to a tile and with more.
+const PERSISTENT_STORE_RATES: [[f32; 2]; 2] = [[4.8, 3.6], [12.0, 9.0]];
+
+/// Blocks that start while a copy is running crowd onto the SMs that come free first. This is how
+/// far that takes the busiest SM from its even share towards being full.
+const CROWDING: f32 = 0.2;
 
 /// Where the operands come from.
 struct Level {
@@ -76,6 +82,21 @@ fn straddles(plan: &Plan, operand: usize) -> bool {
     !plan.repacks[operand] && !row.is_multiple_of(128 / side.float.bytes())
 }
 
+/// The time that a block takes to write one element.
+fn store_time(plan: &Plan, persistent: bool) -> f32 {
+    let (store, bytes) =
+        if plan.splits == 1 { (plan.class.store, plan.class.c_bytes) } else { (Store::Tma, 4) };
+    let [runs, elements] = match persistent {
+        true => PERSISTENT_STORE_RATES[usize::from(plan.kernel.tile[0] > 64)],
+        false => STORE_RATES,
+    };
+    match store {
+        Store::Tma if persistent => bytes as f32 / TMA_STORE_RATE,
+        Store::Tma | Store::Runs => 1.0 / runs,
+        Store::Elements => 1.0 / elements,
+    }
+}
+
 fn product(plan: &Plan, card: &DeviceInfo) -> f32 {
     let Some(speed) = plan.kernel.speed else { return LAUNCH };
     let (class, info, sms) = (&plan.class, plan.kernel.info(), card.sm_count as f32);
@@ -93,7 +114,12 @@ fn product(plan: &Plan, card: &DeviceInfo) -> f32 {
     let resident = info.min_blocks.min(card.shared_bytes_per_sm / info.shared_bytes.max(1)).max(1);
     let rounds = (tiles / resident as f32).ceil();
     // A later round is not shared out evenly: the first SM to come free fills up.
-    let tiles = if persistent || rounds == 1.0 { tiles } else { rounds * resident as f32 };
+    let tiles = match () {
+        () if persistent => tiles,
+        () if rounds > 1.0 => rounds * resident as f32,
+        () if plan.repacks == [false; 2] => tiles,
+        () => tiles + CROWDING * (groups.min(resident as f32) - tiles),
+    };
 
     let each = (rows + cols) * class.k as f32 * element + rows * cols * class.c_bytes as f32;
     let traffic = each * class.batch as f32;
@@ -118,15 +144,7 @@ fn product(plan: &Plan, card: &DeviceInfo) -> f32 {
     let main_loops =
         plan.steps() as f32 * step + f32::from(last_is_short) * tma_lines * TMA_SHORT_LINE;
 
-    let (store, bytes) =
-        if plan.splits == 1 { (class.store, class.c_bytes) } else { (Store::Tma, 4) };
-    let store = a_lines
-        * b_lines
-        * match store {
-            Store::Tma if persistent => bytes as f32 / TMA_STORE_RATE,
-            Store::Tma | Store::Runs => 1.0 / RUNS_STORE_RATE,
-            Store::Elements => 1.0 / ELEMENTS_STORE_RATE,
-        };
+    let store = a_lines * b_lines * store_time(plan, persistent);
     let takes_turns = matches!(plan.kernel.entry, Entry::Persistent { teams: 2, .. });
     let on_chip = match takes_turns || resident > 1 {
         true => overlapped([main_loops, (tiles - 1.0) * store]) + store,
