@@ -3,6 +3,7 @@
 mod add;
 mod conv;
 mod gemm;
+mod host_product;
 mod layers;
 
 pub use add::{Add, add};

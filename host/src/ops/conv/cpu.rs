@@ -1,7 +1,7 @@
 //! The convolution on the `cpu` device.
 //!
 //! Each thread takes a share of the pixels, writes their windows out a few at a time so that they
-//! stay in its cache, and multiplies them with the `gemm` crate.
+//! stay in its cache, and multiplies them.
 
 use std::ops::Range;
 use std::slice;
@@ -13,6 +13,7 @@ use super::Settings;
 use super::images::{Images, Windows, pieces};
 use super::problem::{Correlation, WeightGradient};
 use crate::ops::Precision;
+use crate::ops::host_product::{self, Parallelism};
 use crate::tensor::{load_on_host, store_on_host};
 use crate::{Result, Work};
 
@@ -220,16 +221,10 @@ fn multiply(
     }
     assert!(c.len() >= m * n && b.len() >= k * n);
     assert!(a.len() > (m - 1) * strides[0] + (k - 1) * strides[1]);
-    let (c, a, b) = (c.as_mut_ptr(), a.as_ptr(), b.as_ptr());
-    let ([a_row, a_col], row) = (strides.map(|stride| stride as isize), n as isize);
-    // SAFETY: the sizes were just checked. The crate takes each column stride first.
-    unsafe {
-        #[rustfmt::skip]
-        gemm::gemm(
-            m, n, k, c, 1, row, keep, a, a_col, a_row, b, 1, row,
-            1.0, 1.0, false, false, false, gemm::Parallelism::None,
-        );
-    }
+    let [a, b] = [a, b].map(|values| values.as_ptr().cast_mut());
+    let matrices = [(a, strides), (b, [n, 1]), (c.as_mut_ptr(), [n, 1])];
+    // SAFETY: the sizes were just checked, and `c` is borrowed uniquely.
+    unsafe { host_product::multiply(matrices, size, keep, Parallelism::None) }
 }
 
 /// The image, y and x of each of `rows`, in images of `[height, width]`.

@@ -1,14 +1,14 @@
-//! The product on the `cpu` device, by the `gemm` crate.
+//! The product on the `cpu` device.
 
 use ferrotile_device::convert::round_to_tf32;
 use ferrotile_kernels::dtype::Float;
 use ferrotile_kernels::gemm::Matrix;
-use gemm::Parallelism;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::Precision;
 use super::problem::{Operand, Output, Problem, Side};
+use crate::ops::host_product::{self, Parallelism};
 use crate::tensor::{load_on_host, store_on_host};
 use crate::{Global, Result, Work};
 
@@ -67,33 +67,10 @@ fn starting_at(matrix: Matrix, [batch, row, col]: [u32; 3]) -> Matrix {
 
 /// `c = a * b`, for f32 matrices.
 unsafe fn multiply(matrices: [Matrix; 3], size: [u32; 3], parallelism: Parallelism) {
-    let [m, n, k] = size.map(|size| size as usize);
-    let [a, b, c] = matrices
-        .map(|x| (x.base.address() as *mut f32, x.col_stride as isize, x.row_stride as isize));
+    let matrices = matrices
+        .map(|x| (x.base.address() as *mut f32, [x.row_stride as usize, x.col_stride as usize]));
     // SAFETY: the caller's.
-    unsafe {
-        gemm::gemm(
-            m,
-            n,
-            k,
-            c.0,
-            c.1,
-            c.2,
-            false,
-            a.0,
-            a.1,
-            a.2,
-            b.0,
-            b.1,
-            b.2,
-            0.0,
-            1.0,
-            false,
-            false,
-            false,
-            parallelism,
-        );
-    }
+    unsafe { host_product::multiply(matrices, size.map(|size| size as usize), false, parallelism) }
 }
 
 /// [`multiply`], with a thread for each of `splits` parts of k.
