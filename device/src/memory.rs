@@ -242,9 +242,7 @@ impl Shared<u8> {
     pub fn accept_garbage(self, bytes: u32) {
         instruction! {
             gpu: (),
-            sim: for offset in (0..bytes).step_by(16) {
-                isa::store_shared(self.0 + offset, 16, [u32::MAX; 4]);
-            },
+            sim: isa::accept_garbage(self.0, bytes),
         }
     }
 }

@@ -43,3 +43,13 @@ fn a_broadcast_is_one_pass() {
     let counters = counters.unwrap();
     assert_eq!((counters.shared_transactions, counters.bank_conflicts, counters.flops), (2, 0, 64));
 }
+
+#[test]
+fn accepted_garbage_reads_as_nan_and_costs_nothing() {
+    let counters = Rig::new(1, 32, 4096).run(|| {
+        shared::<u8>(128 * me()).accept_garbage(128);
+        assert!(shared::<f32>(132 * me()).load().is_nan());
+    });
+    let counters = counters.unwrap();
+    assert_eq!((counters.shared_transactions, counters.bank_conflicts), (1, 0));
+}

@@ -48,6 +48,18 @@ pub fn store_shared(address: u32, bytes: usize, words: [u32; 4]) {
     step(|machine| for_width!(bytes, machine.store_shared(address, words)));
 }
 
+/// Fills shared memory with NaNs. It is checked like a store, but no instruction, so not counted.
+#[track_caller]
+pub fn accept_garbage(address: u32, bytes: u32) {
+    step(|machine| {
+        let (actor, rank) = (machine.actor(), machine.rank);
+        for offset in (0..bytes).step_by(16) {
+            machine.shared(actor, Kind::Write, rank, address + offset, 16)?.fill(u8::MAX);
+        }
+        Ok(())
+    });
+}
+
 #[inline(always)]
 pub(super) fn to_words(bytes: &[u8]) -> [u32; 4] {
     let mut padded = [[0; 4]; 4];

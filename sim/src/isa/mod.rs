@@ -22,7 +22,7 @@ pub use copy_async::{copy_async, copy_async_commit, copy_async_wait};
 pub use grid::wait_for_previous;
 pub use math::{f16_to_f32, f32_to_f16, fma};
 pub use mbarrier::{mbarrier_arrive, mbarrier_arrive_remote, mbarrier_init, mbarrier_wait};
-pub use memory::{load_global, load_shared, store_global, store_shared};
+pub use memory::{accept_garbage, load_global, load_shared, store_global, store_shared};
 pub use mma::{Format, load_matrices, mma, store_matrices};
 pub use position::{block_dim, block_idx, cluster_rank, grid_dim, shared_base, thread_idx};
 pub use tma::{fence_proxy_async, tma_commit, tma_load, tma_store, tma_wait_read};
