@@ -249,3 +249,20 @@ impl Drop for Work<'_> {
         self.stream.holder.store(0, Ordering::Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Device, Result};
+
+    #[test]
+    fn workspace_taken_since_a_mark_is_reused_after_a_rewind() -> Result<()> {
+        let stream = Device::open("cpu")?.stream()?;
+        let mut work = stream.work("test")?;
+        work.scratch(3)?;
+        let mark = work.scratch_mark();
+        let second = work.scratch(300_000)?;
+        work.rewind_scratch(mark);
+        assert_eq!(work.scratch(8)?, second);
+        Ok(())
+    }
+}
