@@ -90,6 +90,7 @@ impl<'a> Tensor<'a> {
     #[must_use]
     #[cfg_attr(not(target_arch = "nvptx64"), allow(unused_variables))]
     pub fn evicted_first_if(self, passing: bool) -> Self {
+        // `evict_unchanged` is what a load with no hint gets. `evict_normal` is up to 25% slower.
         let policy = instruction! {
             gpu: if passing {
                 result_of!(reg64: u64, "createpolicy.fractional.L2::evict_first.b64 {0}, 1.0;",
