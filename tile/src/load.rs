@@ -4,9 +4,9 @@
 //! operand's tensor map has an axis for its panels, and one box, at
 //! `[along a row, row, panel, matrix]`, is a block's whole slice of a tile.
 //!
-//! TMA takes longer to make up a row of zeros than to load a real one, so a second map serves a
-//! slice that falls short, and leaves out the rows past the operand's edge. Whatever lies in their
-//! place reaches only sums that are outside the output.
+//! TMA takes longer to make up zeros than to load real values: twice as long for a row of a panel
+//! that the operand's edge cuts short. So a second map serves a slice that falls short, and leaves
+//! out what is past the edge. Whatever lies in its place reaches only sums outside the output.
 
 use ferrotile_device::tma::Tensor;
 
@@ -51,6 +51,17 @@ pub struct Sharing {
 pub const fn slice_rows(rows: u32, element_bytes: u32, k_major: bool, blocks_log2: u32) -> u32 {
     let width = panel_bytes(rows, element_bytes) / element_bytes;
     if k_major { rows >> blocks_log2 } else { (rows >> blocks_log2).next_multiple_of(width) }
+}
+
+/// How many rows are loaded of an mn-major tile that has `rows` inside the operand: whole panels, or
+/// whole pieces of 16 bytes if the second map serves nothing but the panel that is cut short.
+#[inline(always)]
+pub const fn loaded_rows(rows: u32, tile_rows: u32, element_bytes: u32, blocks_log2: u32) -> u32 {
+    let width = panel_bytes(tile_rows, element_bytes) / element_bytes;
+    let is_alone = slice_rows(tile_rows, element_bytes, false, blocks_log2) == width
+        || blocks_log2 == 0 && rows < width;
+    let last = if is_alone { 16 / element_bytes } else { width } - 1;
+    (rows + last) & !last
 }
 
 /// A, or the transpose of B.
@@ -98,8 +109,9 @@ impl<'a> Operand<'a> {
             (self.rows.saturating_sub(top).min(tile_rows), sharing.index * whole);
         let (row, rows) = (top + skipped, in_tile.saturating_sub(skipped).min(whole));
         let tensor = if rows == whole { self.maps[0] } else { self.maps[1] };
+        let in_panels = loaded_rows(in_tile, tile_rows, self.element_bytes, sharing.count_log2);
         Slice {
-            bytes: ROW_BYTES * if k_major { in_tile } else { in_tile.next_multiple_of(width) },
+            bytes: ROW_BYTES * if k_major { in_tile } else { in_panels },
             tensor: self.passes.map_or(tensor, |passes| tensor.evicted_first_if(passes)),
             boxes: if k_major || rows == whole { rows.min(1) } else { rows.div_ceil(width) },
             offset: self.offset + skipped * ROW_BYTES,

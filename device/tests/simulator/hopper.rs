@@ -52,6 +52,36 @@ fn tma_swizzles_pieces_within_rows() {
 }
 
 #[test]
+fn tma_leaves_a_gap_after_a_row_that_is_narrower_than_its_swizzle() {
+    let mut rig = Rig::new(1, 1, 1032);
+    let map = matrix_map(
+        Element::F32,
+        rig.upload((0..256).collect::<Vec<u32>>()),
+        128,
+        [32, 8],
+        [20, 8],
+        128,
+    );
+    let out = rig.zeros(256);
+    let load = || {
+        (0..256).for_each(|word| shared(4 * word).store(u32::MAX));
+        let full = Mbarrier::at(shared(1024));
+        full.init(1);
+        tma::fence_shared();
+        full.arrive_expecting(8 * 80);
+        Tensor::new(&map, &map).load(shared(0), [0; 3], full);
+        full.wait(0);
+        (0..256).for_each(|word| out.add(word.into()).store(shared(4 * word).load()));
+    };
+    rig.run(load).unwrap();
+    let loaded: Vec<u32> = rig.download(out, 256);
+    for (row, column) in (0..256).map(|word| (word / 32, word % 32)) {
+        let expected = if column < 20 { 32 * row + column } else { u32::MAX };
+        assert_eq!(loaded[(32 * row + (column ^ (4 * row))) as usize], expected);
+    }
+}
+
+#[test]
 fn tma_fills_the_outside_with_zeros() {
     let loaded = load_box((1..=64).collect(), Element::F32, 8, [-4, -1, 0], 0);
     let mut expected = [0; 64];

@@ -128,6 +128,8 @@ struct BoxCopy {
     tap: [u16; 2],
     shared: u32,
     row_bytes: usize,
+    /// From one row to the next in shared memory: a row that is narrower than its swizzle leaves a gap.
+    pitch: usize,
     bytes: usize,
 }
 
@@ -179,16 +181,11 @@ impl BoxCopy {
             "a box must start a multiple of 16 bytes into a row, not {first_byte}"
         );
         let row_bytes = (map.box_dims[0] * map.element.bytes()) as usize;
-        require!(
-            map.swizzle_bytes == 0 || row_bytes == map.swizzle_bytes as usize,
-            IllegalInstruction,
-            "the simulator has no model for rows narrower than their swizzle"
-        );
-        let bytes =
-            row_bytes * map.box_dims[1..].iter().map(|&side| side as usize).product::<usize>();
-        machine.shared_offset(shared, bytes)?;
+        let rows = map.box_dims[1..].iter().map(|&side| side as usize).product::<usize>();
+        let (bytes, pitch) = (rows * row_bytes, row_bytes.max(map.swizzle_bytes as usize));
+        machine.shared_offset(shared, rows * pitch)?;
         let corner = std::array::from_fn(|axis| corner.get(axis).map_or(0, |&c| c.into()));
-        Ok(Self { map, corner, tap: tap.unwrap_or_default(), shared, row_bytes, bytes })
+        Ok(Self { map, corner, tap: tap.unwrap_or_default(), shared, row_bytes, pitch, bytes })
     }
 
     fn load(&self, machine: &mut Machine, mbarrier: u32, multicast: Option<u16>) -> Check {
@@ -231,7 +228,11 @@ impl BoxCopy {
     /// The shared address of the box's `index`-th piece.
     #[inline(always)]
     fn piece(&self, index: usize) -> u32 {
-        swizzled(self.shared + (index * PIECE) as u32, self.map.swizzle_bytes)
+        let mut offset = index * PIECE;
+        if self.pitch != self.row_bytes {
+            offset = offset / self.row_bytes * self.pitch + offset % self.row_bytes;
+        }
+        swizzled(self.shared + offset as u32, self.map.swizzle_bytes)
     }
 
     /// Visits the part of each row that lies inside the tensor: its global address, its offset in

@@ -1,6 +1,6 @@
 //! The tensor maps of a persistent kernel.
 
-use ferrotile_tile::load::slice_rows;
+use ferrotile_tile::load::{loaded_rows, slice_rows};
 use ferrotile_tile::shared::{TmaBox, boxes};
 
 use crate::ops::gemm::kernel::Declared;
@@ -26,10 +26,15 @@ pub(super) fn whole_and_edge(
     let (bytes, k_major) = (side.operand.float.bytes(), side.operand.matrix.col_stride == 1);
     let (slice, [k_box, panel]) =
         (slice_rows(tile, bytes, k_major, blocks.ilog2()), boxes(tile, bytes));
+    let in_last_panel = match loaded_rows(side.rows % tile, tile, bytes, blocks.ilog2()) {
+        0 => panel.inner,
+        rows => (rows - 1) % panel.inner + 1,
+    };
+    let last_panel = TmaBox { inner: in_last_panel, ..panel };
     let map = |rows| match (k_major, rows == slice) {
         (true, _) => in_panels(work, &stored, stored.dims[0], TmaBox { outer: rows, ..k_box }, 1),
         (false, true) => in_panels(work, &stored, panel.inner.into(), panel, slice / panel.inner),
-        (false, false) => in_panels(work, &stored, stored.dims[0], panel, 1),
+        (false, false) => in_panels(work, &stored, stored.dims[0], last_panel, 1),
     };
     if side.rows < slice {
         return map(side.rows).map(|edge| [edge; 2]);
