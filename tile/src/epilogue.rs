@@ -78,6 +78,13 @@ impl Epilogue for StandardEpilogue {
 }
 
 impl StandardEpilogue {
+    /// The same, for one that has no more than alpha, a row of bias and ReLU. Spelling out what the host
+    /// has checked leaves the other paths out of the code.
+    #[inline(always)]
+    pub(crate) fn simple(&self) -> Self {
+        Self { bias: Matrix { row_stride: 0, ..self.bias }, gate: Matrix::NONE, beta: 0.0, ..*self }
+    }
+
     /// Of what was read ahead from the old output, the bias and the gate: that from `input`.
     #[doc(hidden)]
     #[inline(always)]

@@ -5,7 +5,7 @@ use ferrotile_device::tma::{Tensor, TensorMap};
 use crate::load::Operand;
 use crate::main_loop::{Major, Pipeline};
 use crate::shared::ROW_BYTES;
-use crate::store::Backlog;
+use crate::store::{Backlog, WIDEST_AT_ONCE};
 use crate::{
     Cluster, Epilogue, Fragment, GemmArgs, Load, MainLoop, Tile, Tiling, Values, WarpTile,
 };
@@ -31,7 +31,10 @@ pub struct Product {
     pub swapped: u32,
     /// 1 if B should pass through L2 and leave the room to A, whose band of tiles is read again.
     #[doc(hidden)]
-    pub b_passes: u32,
+    pub b_passes: u16,
+    /// 1 in place of `stores_by_tma` if each block has one narrow tile, of 16-bit results.
+    #[doc(hidden)]
+    pub stores_at_once: u16,
 }
 
 /// The whole parameter of a persistent kernel, with its tensor maps first. A kernel overrides the
@@ -108,7 +111,11 @@ pub trait Params: Sized {
     /// Applies the standard epilogue and writes the results, but for those it `may_hold` back.
     #[inline(always)]
     fn store<const R: usize>(&self, results: WarpTile<R>, may_hold: bool) -> Backlog {
-        let Product { c, gemm, stores_by_tma, .. } = self.product();
+        let Product { c, gemm, stores_by_tma, stores_at_once, .. } = self.product();
+        if 2 * R as u32 <= WIDEST_AT_ONCE && *stores_at_once != 0 {
+            results.store_at_once(&gemm.epilogue);
+            return Backlog::EMPTY;
+        }
         if *stores_by_tma != 0 {
             return results.store_by_tma(Tensor::new(self, c), &gemm.epilogue, may_hold);
         }

@@ -3,10 +3,12 @@
 //! A warp holds 16 rows of the tile, scattered in pairs over its lanes. The buffer puts them back
 //! in order. Since no two warps share one, none waits for another.
 
+mod at_once;
 mod direct;
 mod input;
 mod tma;
 
+pub use at_once::WIDEST_AT_ONCE;
 use ferrotile_device::tma::{Tensor, wait_for_stores};
 use ferrotile_device::{Shared, thread, warp};
 pub use tma::{Backlog, output_box};

@@ -7,7 +7,7 @@ use ferrotile_device::{Shared, mma, warp};
 
 use super::{BOX_BYTES, ROWS, Staging, WarpTile};
 use crate::shared::{ROW_BYTES, TmaBox, panel_bytes, swizzled};
-use crate::{Epilogue, Float, Matrix, StandardEpilogue};
+use crate::{Epilogue, Float, StandardEpilogue};
 
 /// The box that the output's tensor map must have, if TMA can write it at all.
 pub const fn output_box(tile_n: u32, float: Float, transposed: bool) -> Option<TmaBox> {
@@ -54,9 +54,7 @@ impl<const R: usize> WarpTile<R> {
         epilogue: &StandardEpilogue,
         may_hold: bool,
     ) -> Backlog {
-        // Spelling out what the host has checked leaves the other paths out of the code.
-        let bias = Matrix { row_stride: 0, ..epilogue.bias };
-        StandardEpilogue { bias, gate: Matrix::NONE, beta: 0.0, ..*epilogue }.apply(&mut self);
+        epilogue.simple().apply(&mut self);
         self.staging.wait::<0>();
         match epilogue.c_type {
             Float::F32 => self.store_f32(c),

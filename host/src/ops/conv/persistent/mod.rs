@@ -111,6 +111,7 @@ impl<A> Persistent<A> {
             stores_by_tma: c.is_some().into(),
             swapped: 0,
             b_passes: 0,
+            stores_at_once: 0,
         }
     }
 

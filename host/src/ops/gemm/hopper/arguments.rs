@@ -35,6 +35,19 @@ pub(super) fn of(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile
         stores_by_tma: by_tma.is_some().into(),
         swapped: swapped.into(),
         b_passes: b_passes(sides, work.info()).into(),
+        stores_at_once: 0,
+    })
+}
+
+/// [`of`] for a kernel that writes as a plain product does, and so may store a small tile at once.
+pub(super) fn of_plain(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile::Product> {
+    let args = of(work, plan, product)?;
+    let slots = plan.cluster_slots(work.info()) * plan.kernel.info.min_blocks;
+    let is_small = plan.kernel.tile[1] <= store::WIDEST_AT_ONCE && args.groups <= slots;
+    let is_16_bit = product.output.c.float.bytes() == 2;
+    Ok(match args.stores_by_tma != 0 && is_small && is_16_bit {
+        true => tile::Product { stores_by_tma: 0, stores_at_once: 1, ..args },
+        false => args,
     })
 }
 

@@ -137,6 +137,7 @@ impl Layout {
             stores_by_tma: by_tma.is_some().into(),
             swapped: 0,
             b_passes: b_passes.into(),
+            stores_at_once: 0,
         };
         Ok(Scaled { product, scales: [a.scales, b.scales], interval, unused: [0; 3] })
     }

@@ -70,6 +70,7 @@ pub(in crate::ops::gemm) unsafe fn launch(
         stores_by_tma: 1,
         swapped: 0,
         b_passes: has_few_rows.into(),
+        stores_at_once: 0,
     };
     let across = Divisor::new(n.div_ceil(width * peers));
     let params = kernels::Grouped { product, ends, across, unused: [0; 3] };

@@ -57,7 +57,7 @@ impl Family<Problem> for Persistent {
             // SAFETY: the caller's.
             return unsafe { extended::launch(work, plan, product, Places::IN_ORDER) };
         }
-        let args = arguments::of(work, plan, &product)?;
+        let args = arguments::of_plain(work, plan, &product)?;
         // SAFETY: the caller's.
         unsafe {
             work.launch(&self.0.kernel, arguments::launch_shape(plan, work.info()), &args)?;
