@@ -81,12 +81,16 @@ impl Plan {
         self.class.k.div_ceil(self.kernel.tile[2]).div_ceil(self.splits)
     }
 
+    /// The clusters' worth of tiles down one matrix (`axis` 0), or across it (1).
+    pub(super) fn groups_along(&self, axis: usize) -> u32 {
+        self.order(self.class.sides)[axis]
+            .rows
+            .div_ceil(self.kernel.tile[axis] * self.cluster[axis])
+    }
+
     /// The clusters' worth of tiles in the whole launch.
     pub(super) fn groups(&self) -> u64 {
-        let sides = self.order(self.class.sides);
-        let along = |axis: usize| {
-            u64::from(sides[axis].rows.div_ceil(self.kernel.tile[axis] * self.cluster[axis]))
-        };
+        let along = |axis: usize| u64::from(self.groups_along(axis));
         (along(0) * along(1)).saturating_mul(u64::from(self.class.batch) * u64::from(self.parts()))
     }
 

@@ -8,7 +8,7 @@ use crate::Precision;
 use crate::ops::dispatch::{Constant, Model, overlapped};
 use crate::ops::gemm::cost::{self, LAUNCH, Load};
 use crate::ops::gemm::plan::Plan;
-use crate::ops::gemm::problem::Store;
+use crate::ops::gemm::problem::{SideClass, Store};
 
 const fn constant(name: &'static str, guess: f32) -> Constant {
     Constant::new("hopper", name, guess)
@@ -39,6 +39,11 @@ const SPLIT_SECTORS: Constant = constant("split sectors", 1.6);
 /// And when its panels are half as wide, so that it takes twice the requests.
 const NARROW: Constant = constant("narrow panels", 1.3);
 
+/// What a step costs for each cluster that reads the same lines, since L2 serves them in turn.
+const CROWDED_LINES: Constant = constant("crowded lines", 0.7);
+/// The bytes a nanosecond, for each SM, that pass from one half of L2 to the other.
+const CROSSING_RATE: Constant = constant("crossing rate", 18.0);
+
 /// The bytes a nanosecond that TMA writes.
 const TMA_STORE_RATE: Constant = constant("TMA store rate", 188.0);
 /// The elements a nanosecond that threads write, with one warpgroup to a tile and with more: in
@@ -56,17 +61,22 @@ pub(super) fn product(plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
 pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
     let factor = |applies: bool, constant| if applies { model.get(constant) } else { 1.0 };
     load.speed.sm_rate /= factor(goes_through_registers(plan), THROUGH_REGISTERS);
-    // A cluster loads what it shares once.
-    let loaded = |operand: usize| {
-        let weight = factor(straddles(plan, operand, 128), STRADDLING)
+    let weights = [0, 1].map(|operand| {
+        factor(straddles(plan, operand, 128), STRADDLING)
             * factor(straddles(plan, operand, 32), SPLIT_SECTORS)
-            * factor(has_narrow_panels(plan, operand), NARROW);
-        load.lines[operand] * weight / plan.cluster[1 - operand] as f32
+            * factor(has_narrow_panels(plan, operand), NARROW)
+    });
+    // A cluster loads what it shares once.
+    let loaded =
+        |operand: usize| load.lines[operand] * weights[operand] / plan.cluster[1 - operand] as f32;
+    let crowd = |operand: usize| {
+        (plan.groups_along(1 - operand) as f32).min(load.clusters) * weights[operand]
     };
+    let crowding = load.rounds * (crowd(0) + crowd(1)) * model.get(CROWDED_LINES);
     let lines = loaded(0) + loaded(1);
     let tma_lines = load.tiles * lines;
     let intake = load.tiles * (load.lines[0] + load.lines[1]) * model.get(INTAKE_LINE);
-    let loading = overlapped([tma_lines * model.get(TMA_LINE), intake]);
+    let loading = overlapped([tma_lines * model.get(TMA_LINE), intake, crowding]);
     let mut main_loops = plan.steps() as f32 * load.step(lines, loading);
     if !plan.class.k.is_multiple_of(plan.kernel.tile[2]) {
         main_loops += tma_lines * model.get(TMA_SHORT_LINE);
@@ -87,7 +97,21 @@ pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Mod
         let bytes = load.tiles * (warps * 16 * tiling.n * 4) as f32;
         clustering += model.get(ADDING) + bytes / model.get(ADDING_RATE);
     }
-    model.get(LAUNCH) + clustering + load.with_traffic(on_chip + load.speed.fixed_ns)
+    let crossing = crossing_bytes(plan) / (model.get(CROSSING_RATE) * model.card.sm_count as f32);
+    let on_chip = overlapped([on_chip + load.speed.fixed_ns, crossing]);
+    model.get(LAUNCH) + clustering + load.with_traffic(on_chip)
+}
+
+/// The bytes of the operands that SMs on both halves of L2 read. A cluster lies on one half, and so do
+/// two neighbouring blocks outside one, which share their tile of B.
+fn crossing_bytes(plan: &Plan) -> f32 {
+    let pairs = if plan.cluster_size() == 1 { 2 } else { 1 };
+    let readers = [plan.groups_along(1), plan.groups_along(0).div_ceil(pairs)];
+    let crossing = |(side, readers): (SideClass, u32)| {
+        let on_both_halves = 1.0 - (1.0 - readers as f32).exp2();
+        on_both_halves * side.elements(plan.class.k) * plan.kernel.operand_type().bytes() as f32
+    };
+    plan.order(plan.class.sides).into_iter().zip(readers).map(crossing).sum()
 }
 
 /// Whether the rows of an operand, taken to be dense, start off multiples of `bytes`. A copy's never do.

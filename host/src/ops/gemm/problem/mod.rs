@@ -4,7 +4,7 @@ mod class;
 mod operand;
 mod output;
 
-pub(super) use class::{Class, Store};
+pub(super) use class::{Class, SideClass, Store};
 use ferrotile_kernels::gemm::Major;
 pub(crate) use operand::Operand;
 pub(super) use operand::{ALIGNMENT, STRIDE_LIMIT};
