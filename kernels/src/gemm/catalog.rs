@@ -59,6 +59,9 @@ pub enum Entry {
     },
     /// Loads its operands by address, and has a thread for each tile.
     PerThread(Kernel<GemmArgs>),
+    /// Loads its operands by address, straight into the registers that feed the tensor cores.
+    #[cfg(feature = "mma")]
+    Short(Kernel<super::short::ShortArgs>),
     /// Loads its operands by TMA, in no more blocks than the card holds at once, each taking many tiles.
     Persistent(Persistent<Product>),
     /// The same, on operands that have been [`split`](super::split).
@@ -83,6 +86,8 @@ impl GemmKernel {
         match &self.entry {
             Entry::Direct(kernel) | Entry::PerThread(kernel) => &kernel.info,
             Entry::Tma { kernel, .. } => &kernel.info,
+            #[cfg(feature = "mma")]
+            Entry::Short(kernel) => &kernel.info,
             Entry::Persistent(entry) => &entry.kernel.info,
             Entry::Split(entry) => &entry.kernel.info,
             Entry::StreamK(entry) => &entry.kernel.info,

@@ -8,6 +8,7 @@
 //! | `ladder` | one idea a rung, written to be read |
 //! | `simt` | f32 multiply-adds on the ordinary cores |
 //! | `mma` | `cp.async` and `mma.sync`, from Ampere on |
+//! | `short` | `mma.sync` straight from global memory, for products of a microsecond |
 //! | `hopper` | TMA and `wgmma` |
 
 mod catalog;
@@ -29,6 +30,8 @@ pub mod patch;
 mod places;
 #[cfg(feature = "basic")]
 pub mod reduce;
+#[cfg(feature = "mma")]
+pub mod short;
 #[cfg(any(feature = "simt", feature = "ladder"))]
 pub mod simt;
 pub mod split;

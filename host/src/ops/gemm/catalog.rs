@@ -2,12 +2,13 @@
 
 use std::sync::LazyLock;
 
-use ferrotile_kernels::gemm::{Entry, GemmKernel, hopper, ladder, mma, simt};
+use ferrotile_kernels::gemm::{Entry, GemmKernel, hopper, ladder, mma, short, simt};
 
 use super::batched::PerThread;
 use super::hopper::{Persistent, Split, StreamK};
 use super::kernel::{Declared, MatmulKernel, Speed};
 use super::problem::Problem;
+use super::short::Short;
 use super::tiled::{Direct, Streamed};
 use super::{GemmError, Precision};
 use crate::Result;
@@ -16,7 +17,8 @@ use crate::ops::dispatch::AnyFamily;
 /// Every compiled kernel, the ladder first.
 pub(super) fn compiled() -> impl Iterator<Item = &'static Declared> + Clone {
     static ALL: LazyLock<Vec<Declared>> = LazyLock::new(|| {
-        let tables = [ladder::KERNELS, simt::KERNELS, mma::KERNELS, hopper::KERNELS];
+        let tables =
+            [ladder::KERNELS, simt::KERNELS, mma::KERNELS, short::KERNELS, hopper::KERNELS];
         tables.into_iter().flatten().map(declare).collect()
     });
     ALL.iter()
@@ -28,6 +30,7 @@ fn declare(row: &'static GemmKernel) -> Declared {
     let family: Box<dyn AnyFamily<Problem>> = match &row.entry {
         Entry::Direct(kernel) => Box::new(Direct(kernel)),
         Entry::PerThread(kernel) => Box::new(PerThread(kernel)),
+        Entry::Short(kernel) => Box::new(Short(kernel)),
         &Entry::Tma { ref kernel, a, b } => Box::new(Streamed { kernel, boxes: [a, b] }),
         Entry::Persistent(entry) => Box::new(Persistent(entry)),
         Entry::Split(entry) => Box::new(Split(entry)),

@@ -29,6 +29,7 @@ mod problem;
 mod product;
 mod repack;
 mod run;
+mod short;
 mod slices;
 mod tiled;
 mod tunable;

@@ -20,4 +20,6 @@ pub use source::{Dense, Source};
 pub use table::KERNELS;
 #[cfg(feature = "mma")]
 pub(crate) use table::multiply_any_layout;
+#[cfg(feature = "mma")]
+pub(crate) use tensor_cores::lane_position;
 pub use tensor_cores::{TensorCores, ones};

@@ -134,7 +134,7 @@ pub const fn ones(format: Format) -> u32 {
 
 /// The `g` and `t` of the fragment layouts in [`mma`], whose sums lie as a warp's do in `wgmma`.
 #[inline(always)]
-fn lane_position() -> [u32; 2] {
+pub(crate) fn lane_position() -> [u32; 2] {
     let lane = thread::thread_idx_x() % warp::SIZE;
     let [row, col] = Fragment::<4>::position(lane, [0, 0]);
     [row, col / 2]
