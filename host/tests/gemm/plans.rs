@@ -126,17 +126,13 @@ fn stream_k_is_exact(stream: &Stream) {
 
 #[cfg(feature = "sim")]
 #[test]
-fn dispatch_leaves_stream_k_alone_until_it_has_been_measured() {
+fn dispatch_takes_stream_k_where_a_last_round_would_be_nearly_empty() {
     // 133 of its tiles on 132 SMs, which is where it should gain the most.
     let stream = Device::options().sim_sm_count(132).open("sim").unwrap().stream().unwrap();
     let [a, b, c] = [[896, 8192], [8192, 4864], [896, 4864]]
         .map(|shape| ferrotile::Tensor::zeros(&stream, &shape, DType::BF16).unwrap());
     let plans = Gemm::new().plans(&stream, a.view(), b.view(), c.view()).unwrap();
-    let is_stream_k = |plan: &&ferrotile::ops::Plan| plan.kernel().name().starts_with("streamk");
-    let quickest = plans.iter().find(is_stream_k).unwrap();
-    let is_measured = ferrotile::ops::Constant::fitted().iter().any(|row| row.0 == "stream-k");
-    assert!(quickest.predicted_seconds() <= plans[0].predicted_seconds(), "{plans:?}");
-    assert!(is_measured || !is_stream_k(&&plans[0]));
+    assert!(plans[0].kernel().name().starts_with("streamk"), "{plans:?}");
 }
 
 #[cfg(feature = "sim")]

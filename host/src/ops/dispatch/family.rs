@@ -22,12 +22,6 @@ pub(crate) trait Family<O: Operation>: Send + Sync {
         true
     }
 
-    /// Whether a sweep has measured it. Until then its plans are listed, for `tune` and the next
-    /// sweep, but dispatch takes another.
-    fn is_measured(&self) -> bool {
-        true
-    }
-
     /// The time of both steps below. Every speed in it must be a constant of `model`.
     fn cost(&self, plan: &O::Plan, model: &Model<'_>) -> Nanoseconds;
 
@@ -63,8 +57,6 @@ pub(crate) trait AnyFamily<O: Operation>: Send + Sync {
 
     fn suits(&self, plain: &O::Plan) -> bool;
 
-    fn is_measured(&self) -> bool;
-
     fn cost(&self, plan: &O::Plan, model: &Model<'_>) -> Nanoseconds;
 
     /// # Safety
@@ -80,10 +72,6 @@ impl<O: Operation, F: Family<O>> AnyFamily<O> for F {
 
     fn suits(&self, plain: &O::Plan) -> bool {
         Family::suits(self, plain)
-    }
-
-    fn is_measured(&self) -> bool {
-        Family::is_measured(self)
     }
 
     fn cost(&self, plan: &O::Plan, model: &Model<'_>) -> Nanoseconds {

@@ -139,9 +139,6 @@ pub(super) fn ranked(
         .map(|plan| Plan { nanoseconds: plan.kernel.family.cost(&plan, &model), ..plan })
         .collect();
     plans.sort_by(|x, y| x.nanoseconds.total_cmp(&y.nanoseconds));
-    if let Some(favourite) = plans.iter().position(|plan| plan.kernel.family.is_measured()) {
-        plans[..=favourite].rotate_right(1);
-    }
     plans
 }
 

@@ -53,10 +53,6 @@ impl Family<Problem> for StreamK {
         arranged.filter(fills_the_card).map(Plan::with_needed_repacks).collect()
     }
 
-    fn is_measured(&self) -> bool {
-        Constant::find_fitted(HANDING_OVER.scope, HANDING_OVER.name).is_some()
-    }
-
     fn cost(&self, plan: &Plan, model: &Model<'_>) -> Nanoseconds {
         let Some(mut load) = Load::of(plan, model) else { return model.get(LAUNCH).into() };
         let Shares { clusters, streamed, run } = Shares::of(plan, model.card);
