@@ -69,6 +69,7 @@ on_every_device! {
     errors::impossible_geometry,
     errors::mismatched_operands,
     routes::clusters_share_either_operand,
+    routes::bands_of_half_planes_in_any_type,
     routes::one_by_one_is_a_matmul,
     routes::few_channels_are_folded,
     routes::planes_at_a_stride,

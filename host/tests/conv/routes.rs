@@ -1,7 +1,7 @@
 //! The shapes that take a way of their own through the implicit path.
 
 use ferrotile::ops::Precision;
-use ferrotile::{Device, DeviceKind, Stream};
+use ferrotile::{Arch, DType, Device, DeviceKind, Stream};
 
 use crate::case::Case;
 use crate::size;
@@ -37,6 +37,28 @@ pub fn clusters_share_either_operand(device: &Device) {
         }
         if device.kind() == DeviceKind::Sim && device.info().emulates.is_none() {
             assert_eq!(tried.len(), 4, "{tried:?}");
+        }
+    }
+}
+
+/// Each tap ends in the middle of a plane, and the outputs and the gate take each type in turn.
+pub fn bands_of_half_planes_in_any_type(device: &Device) {
+    let stream = device.stream().unwrap();
+    for (precision, channels, dtype) in [
+        (Precision::Bf16, 32, DType::F32),
+        (Precision::Bf16, 96, DType::BF16),
+        (Precision::F16, 32, DType::F16),
+        (Precision::Tf32, 48, DType::BF16),
+    ] {
+        let mut case = Case::new([size(device, 1, 9), channels, 9, 10], 32, [2, 2], precision);
+        let layout = Layout::dense(dtype, Layout::CHANNELS_LAST);
+        (case.inputs[4], case.outputs) = (layout, [layout; 4]);
+        // This would turn to NaN if it met the zeros that fill up the previous tap.
+        case.planted = &[(1, [3, 2, 0, 1], f32::INFINITY)];
+        for plans in case.plans_by_part(&stream).concat() {
+            let halo = plans.into_iter().find(|plan| plan.to_string().starts_with("conv_halo"));
+            assert_eq!(halo.is_some(), device.info().supports(Arch::Sm90a), "{case:?}");
+            halo.into_iter().for_each(|plan| case.with(plan).check(&stream));
         }
     }
 }

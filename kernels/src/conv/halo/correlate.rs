@@ -4,7 +4,6 @@
 //! that keeps them out of step, so that some multiply while another writes its results.
 
 use core::array::from_fn;
-use core::mem::replace;
 
 use ferrotile_device::mma::Operand;
 use ferrotile_device::tma::{self, Tensor, TensorMap};
@@ -33,14 +32,19 @@ const TURNS: u32 = FILTERS + MOST_LINES * Ring::BARRIER_BYTES;
 pub struct HaloCorrelationArgs {
     /// The images by channel, x, y and image, with a band's box.
     pub images: TensorMap,
-    /// The filters, each tap in whole planes, as [`filter_box`] says.
+    /// The filters, each tap in whole halves of planes, as [`filter_box`] says.
     pub filters: TensorMap,
     /// The bands. A stage is their planes.
     pub bands: Bands,
     /// The planes of a band.
     pub planes: u32,
+    /// The halves of planes that a tap fills. If they are odd, the filters' last plane ends with
+    /// part of the next tap, which is not multiplied.
+    pub half_planes: u32,
     /// 1 if the last tap of the filters goes with the first of the box, else 0.
     pub reversed: u32,
+    /// Keeps the struct free of padding.
+    pub unused: u32,
     /// The results, as images with a multiple of four channels.
     pub output: Output,
 }
@@ -53,9 +57,11 @@ pub const fn filter_box(outputs: u64) -> ([u64; 3], [u64; 3], [u32; 3]) {
     ([2, outputs / 4, 2], [1, 4, 2], [2, 4, 2])
 }
 
-/// A thread holds `R` sums: `RUNS` runs of four channels, for each of two outputs.
+/// A thread holds `R` sums: `RUNS` runs of four channels, for each of two outputs, or `BOTH` in all.
 #[inline(always)]
-pub fn correlate<T: Operand, const R: usize, const RUNS: usize>(args: &HaloCorrelationArgs) {
+pub fn correlate<T: Operand, const R: usize, const RUNS: usize, const BOTH: usize>(
+    args: &HaloCorrelationArgs,
+) {
     let (bands, thread) = (&args.bands, thread::thread_idx_x());
     // The shuffle tells the assembler that the whole warp has the same value.
     let warp = warp::shuffle(thread / warp::SIZE, 0);
@@ -82,10 +88,9 @@ pub fn correlate<T: Operand, const R: usize, const RUNS: usize>(args: &HaloCorre
     tma::fence_shared();
     thread::sync_threads();
     grid::wait_for_previous();
-    grid::admit_next();
 
     if warp < CONSUMER_WARPS {
-        consume::<T, R, RUNS>(args, [ring, filters], turns(warp / 4), warp);
+        consume::<T, R, RUNS, BOTH>(args, [ring, filters], turns(warp / 4), warp);
     } else if warp::elect() {
         produce(args, [ring, filters], PIXEL_BYTES / T::FORMAT.bytes(), RUNS as u32);
     }
@@ -127,7 +132,7 @@ fn load_filters(args: &HaloCorrelationArgs, lines: Ring, tile: u32, [channels, g
         line.expect(across * groups * GROUP_BYTES);
         while offset < across * groups * GROUP_BYTES {
             let stored = if args.reversed != 0 { down * across - 1 - tap } else { tap };
-            let first = (stored * args.planes + plane) * channels;
+            let first = (stored * args.half_planes + 2 * plane) * (channels / 2);
             for group in 0..groups {
                 let corner = [first, 0, 4 * (tile * groups + group), 0];
                 line.load(filters, corner.map(|at| at as i32), offset);
@@ -142,7 +147,7 @@ fn load_filters(args: &HaloCorrelationArgs, lines: Ring, tile: u32, [channels, g
 }
 
 #[inline(always)]
-fn consume<T: Operand, const R: usize, const RUNS: usize>(
+fn consume<T: Operand, const R: usize, const RUNS: usize, const BOTH: usize>(
     args: &HaloCorrelationArgs,
     [ring, filters]: [Ring; 2],
     mut turns: Turns,
@@ -151,8 +156,8 @@ fn consume<T: Operand, const R: usize, const RUNS: usize>(
     let (bands, mut ring, mut filters) = (&args.bands, ring.consumer(1), Some(filters));
     let ((tile, mut band), lane) = (bands.of_block(), warp::lane());
     let position = |row: usize| Fragment::<R>::position(lane, [row, 0]);
-    let writer = Writer::<RUNS>::new(&args.output, 2 * R as u32 * tile + 2 * position(0)[1]);
-    let (mut sums, mut part) = (Sums::<R>::default(), warp / 4);
+    let writer = Writer::<RUNS, BOTH>::new(&args.output, 2 * R as u32 * tile + 2 * position(0)[1]);
+    let mut part = warp / 4;
     while band < bands.grid.len {
         let [image, top, left] = bands.start(band);
         let rows = bands.size[0].min(bands.positions[0] - top);
@@ -165,11 +170,14 @@ fn consume<T: Operand, const R: usize, const RUNS: usize>(
         release_if(part >= parts);
 
         while part < parts {
-            let prepare = |row: usize| {
+            let pixel = |row: usize| {
                 let (y, x) = bands.pitch.divide(part * PART + warp % 4 * 16 + position(row)[0]);
-                writer.prepare([image, top + y, left + x], y < rows && x < cols)
+                ([image, top + y, left + x], (y < rows) & (x < cols))
             };
-            let (upper, lower) = (prepare(0), prepare(1));
+            let (upper, lower) = (pixel(0), pixel(1));
+            let pixels = writer.prepare([upper.0, lower.0], [upper.1, lower.1]);
+            // Sums that start from zero leave their registers to the writer in between.
+            let mut sums = Sums::<R>::default();
             turns.wait();
             multiply::<T, R>(
                 args,
@@ -182,13 +190,14 @@ fn consume<T: Operand, const R: usize, const RUNS: usize>(
             release_if(part >= parts);
 
             let sums = sums.fragment();
-            let runs = |row| from_fn(|run| from_fn(|i| sums[[row, 4 * run + i]]));
-            writer.store(upper, runs(0));
-            writer.store(lower, runs(1));
+            writer
+                .store(pixels, from_fn(|run| from_fn(|i| sums[[run / RUNS, run % RUNS * 4 + i]])));
         }
         part -= parts;
         band += bands.sharers.value;
     }
+    // Any sooner, the next launch would wait on SMs that another branch of a graph could use.
+    grid::admit_next();
 }
 
 /// Sums the outputs whose first row in the first plane is `start`, waiting for `filters` if given.
@@ -202,17 +211,18 @@ fn multiply<T: Operand, const R: usize>(
     filters: Option<Ring>,
 ) {
     let (bands, lines) = (&args.bands, args.planes * args.bands.taps[0]);
+    let whole_lines = args.half_planes / 2 * bands.taps[0];
     let mut plane = SharedTile::<T>::new(start, PART);
     let mut b = SharedTile::<T>::new(Shared::base(), 2 * R as u32);
-    let (mut line, mut r, mut keep) = (0, 0, false);
+    let (mut line, mut r) = (0, 0);
     let mut filters = filters.map(|filters| filters.consumer(1));
     while line < lines {
         filters.iter_mut().for_each(|filters| _ = filters.wait());
-        let (mut a, mut left) = (plane.byte_add(bands.tap(r, 0)), bands.taps[1]);
-        while left > 0 {
-            sums.start_stage(&a, &b, replace(&mut keep, true));
-            (a, b) = (a.byte_add(bands.tap_steps[1]), b.byte_add(2 * R as u32 * PIXEL_BYTES));
-            left -= 1;
+        let a = plane.byte_add(bands.tap(r, 0));
+        if line < whole_lines {
+            multiply_line::<T, R, 4>(bands, sums, a, &mut b);
+        } else {
+            multiply_line::<T, R, 2>(bands, sums, a, &mut b);
         }
         if line == (lines - 1) / 3 {
             turns.pass();
@@ -223,4 +233,20 @@ fn multiply<T: Operand, const R: usize>(
         }
     }
     sums.wait::<0>();
+}
+
+/// Starts the first `PRODUCTS` of each tap in a line, and moves `b` on to the next line.
+#[inline(always)]
+fn multiply_line<T: Operand, const R: usize, const PRODUCTS: u32>(
+    bands: &Bands,
+    sums: &mut Sums<R>,
+    mut a: SharedTile<T>,
+    b: &mut SharedTile<T>,
+) {
+    let mut left = bands.taps[1];
+    while left > 0 {
+        sums.start(PRODUCTS, true, |i| (a.product(i), b.product(i)));
+        (a, *b) = (a.byte_add(bands.tap_steps[1]), b.byte_add(2 * R as u32 * PIXEL_BYTES));
+        left -= 1;
+    }
 }

@@ -8,7 +8,8 @@ use core::marker::PhantomData;
 
 use ferrotile_device::mma::{Format, Operand, Tf32};
 use ferrotile_device::tma::{self, Tensor, TensorMap};
-use ferrotile_device::{Shared, grid, thread, warp, wgmma};
+use ferrotile_device::{Global, Shared, grid, thread, warp, wgmma};
+use ferrotile_tile::partials::add;
 use ferrotile_tile::shared::swizzled;
 use ferrotile_tile::{Fragment, Ring, SharedTile, Sums};
 
@@ -44,7 +45,7 @@ pub struct HaloGradientArgs {
     pub tiles: Unravel,
     /// The taps of a window along x.
     pub taps_across: Divisor,
-    /// The channels of the images: an even number.
+    /// The channels of the images: a multiple of four.
     pub channels: u32,
     /// One part for each sharer.
     pub partials: Partials,
@@ -76,20 +77,45 @@ impl HaloGradientArgs {
     fn is_weight(&self, [output, slot, channel]: [u32; 3]) -> bool {
         output < self.partials.rows && slot < self.taps() && channel < self.channels
     }
+}
+
+/// Where a thread's sums go, each pair at a constant offset from its first.
+struct Corner {
+    address: Global<f32>,
+    /// The steps from one output and from one slot to the next.
+    pitches: [u32; 2],
+    /// The outputs, columns and channels from the first pair on.
+    left: [u32; 3],
+}
+
+impl Corner {
+    #[inline(always)]
+    fn new(args: &HaloGradientArgs, split: u32, [output, slot, channel]: [u32; 3]) -> Self {
+        let (partials, col) = (&args.partials, slot * args.channels + channel);
+        // The first channel of the slot of ones is the bias's column, and the last that is wanted.
+        let ends = [partials.rows, partials.bias_col() + 1, args.channels];
+        Self {
+            address: partials.at::<1>([split, output, col]).cast(),
+            pitches: [4 * partials.runs, args.channels],
+            left: [
+                ends[0].saturating_sub(output),
+                ends[1].saturating_sub(col),
+                ends[2].saturating_sub(channel),
+            ],
+        }
+    }
 
     /// Writes the sums of two neighbouring channels in one slot, or `adds` them.
     #[inline(always)]
-    fn store(
-        &self,
-        split: u32,
-        at @ [output, slot, channel]: [u32; 3],
-        sums: [f32; 2],
-        adds: bool,
-    ) {
-        let is_bias = output < self.partials.rows && slot == self.taps() && channel == 0;
-        let col = if is_bias { self.partials.bias_col() } else { slot * self.channels + channel };
-        if self.is_weight(at) || is_bias {
-            self.partials.store([split, output, col], sums, adds);
+    fn store(&self, [output, slot, channel]: [u32; 3], mut sums: [f32; 2], adds: bool) {
+        let col = slot * self.pitches[1] + channel;
+        let row = self.address.add(u64::from(output) * u64::from(self.pitches[0]));
+        let place = row.add((slot * self.pitches[1]).into()).add(channel.into()).cast();
+        if (output < self.left[0]) & (col < self.left[1]) & (channel < self.left[2]) {
+            if adds {
+                add(&mut sums, place.load());
+            }
+            place.store(sums);
         }
     }
 }
@@ -108,8 +134,11 @@ pub trait Slots {
     /// Visits this thread's pairs of sums, at most 32, each with its number.
     fn for_each_pair(&mut self, visit: impl FnMut(usize, [f32; 2]));
 
-    /// The output, slot and channel of a pair, within the warpgroup's.
-    fn place(warp: u32, pair: usize) -> [u32; 3];
+    /// The output, slot and channel of this thread's first pair, within the warpgroup's.
+    fn first_pair(warp: u32) -> [u32; 3];
+
+    /// How far from there another pair is, in every thread.
+    fn offset(pair: usize) -> [u32; 3];
 }
 
 /// Every thread multiplies, and the first also starts the loads.
@@ -149,7 +178,6 @@ pub fn weight_gradient<S: Slots>(args: &HaloGradientArgs) {
     tma::fence_shared();
     thread::sync_threads();
     grid::wait_for_previous();
-    grid::admit_next();
 
     let (mut sums, mut band) = (S::new(), split);
     (0..bands.stages).for_each(|stage| load(band + stage * bands.sharers.value));
@@ -162,26 +190,35 @@ pub fn weight_gradient<S: Slots>(args: &HaloGradientArgs) {
         }
         band += bands.sharers.value;
     }
+    // Any sooner, the next launch would wait on SMs that another branch of a graph could use.
+    grid::admit_next();
     finish(args, sums, warp, split, [output, first_slot, channel]);
 }
 
 /// Writes the sums of a warpgroup whose first output, slot and channel are `first`.
 #[inline(always)]
 fn finish<S: Slots>(args: &HaloGradientArgs, mut sums: S, warp: u32, split: u32, first: [u32; 3]) {
-    let place = |pair: usize| {
-        let [output, slot, channel] = S::place(warp, pair);
-        [first[0] + output, first[1] + slot, first[2] + channel]
-    };
+    let moved = |from: [u32; 3], by: [u32; 3]| [from[0] + by[0], from[1] + by[1], from[2] + by[2]];
+    let own = moved(first, S::first_pair(warp));
+    let (corner, mut total) = (Corner::new(args, split, own), [0.0; 2]);
+    sums.for_each_pair(|_, sums| add(&mut total, sums));
     // A NaN is left out at first. Each side of a pair has a bit for it.
     let mut spoilt = [0u32; 2];
-    sums.for_each_pair(
-        #[inline(always)]
-        |pair, sums| {
-            (0..2).for_each(|side| spoilt[side] |= u32::from(sums[side].is_nan()) << pair);
-            let sums = sums.map(|sum| if sum.is_nan() { 0.0 } else { sum });
-            args.store(split, place(pair), sums, args.accumulate != 0);
-        },
-    );
+    if args.accumulate == 0 && !(total[0] + total[1]).is_nan() {
+        sums.for_each_pair(
+            #[inline(always)]
+            |pair, sums| corner.store(S::offset(pair), sums, false),
+        );
+    } else {
+        sums.for_each_pair(
+            #[inline(always)]
+            |pair, sums| {
+                (0..2).for_each(|side| spoilt[side] |= u32::from(sums[side].is_nan()) << pair);
+                let sums = sums.map(|sum| if sum.is_nan() { 0.0 } else { sum });
+                corner.store(S::offset(pair), sums, args.accumulate != 0);
+            },
+        );
+    }
 
     let rounding = if matches!(S::FORMAT, Format::Tf32) { Rounding::Tf32 } else { Rounding::None };
     let (plane, mut left) = ([first[2], PIXEL_BYTES / S::FORMAT.bytes()], spoilt[0] | spoilt[1]);
@@ -191,13 +228,14 @@ fn finish<S: Slots>(args: &HaloGradientArgs, mut sums: S, warp: u32, split: u32,
         && any(args.operands.scan(&args.bands, plane, rounding), votes.add(WARPS), WARPS);
     while left != 0 {
         let pair = left.trailing_zeros();
-        let at @ [output, slot, channel] = place(pair as usize);
+        let offset = S::offset(pair as usize);
+        let at @ [output, slot, channel] = moved(own, offset);
         let (is_spoilt, mut sums) = (spoilt.map(|bits| bits >> pair & 1 != 0), [f32::NAN; 2]);
         if is_suspect && args.is_weight(at) {
             let col = slot * args.channels + channel;
             sums = args.operands.sums(&args.bands, [output, col], is_spoilt, rounding);
         }
-        args.store(split, at, [0, 1].map(|i| if is_spoilt[i] { sums[i] } else { 0.0 }), true);
+        corner.store(offset, [0, 1].map(|i| if is_spoilt[i] { sums[i] } else { 0.0 }), true);
         left &= left - 1;
     }
 }
@@ -239,9 +277,15 @@ impl<T: Operand> Slots for InPlace<T> {
     }
 
     #[inline(always)]
-    fn place(warp: u32, pair: usize) -> [u32; 3] {
-        let [row, col] = Fragment::<64>::position(warp::lane(), [pair % 2, pair / 2 * 2 % 16]);
-        [warp % 4 * 16 + row, pair as u32 / 16, col]
+    fn first_pair(warp: u32) -> [u32; 3] {
+        let [row, col] = Fragment::<64>::position(warp::lane(), [0, 0]);
+        [warp % 4 * 16 + row, 0, col]
+    }
+
+    #[inline(always)]
+    fn offset(pair: usize) -> [u32; 3] {
+        let [row, col] = Fragment::<64>::position(0, [pair % 2, pair / 2 * 2 % 16]);
+        [row, pair as u32 / 16, col]
     }
 }
 
@@ -337,8 +381,14 @@ impl Slots for Transposing {
     }
 
     #[inline(always)]
-    fn place(warp: u32, pair: usize) -> [u32; 3] {
-        let [row, col] = Fragment::<32>::position(warp::lane(), [0, pair]);
-        [col % 16 * 4 + col / 16, warp / 2 % 2, warp % 2 * 16 + 2 * row]
+    fn first_pair(warp: u32) -> [u32; 3] {
+        let [row, col] = Fragment::<32>::position(warp::lane(), [0, 0]);
+        [col * 4, warp / 2 % 2, warp % 2 * 16 + 2 * row]
+    }
+
+    #[inline(always)]
+    fn offset(pair: usize) -> [u32; 3] {
+        let [_, col] = Fragment::<32>::position(0, [0, pair]);
+        [col % 16 * 4 + col / 16, 0, 0]
     }
 }

@@ -33,7 +33,7 @@ use crate::gemm::Arithmetic;
 macro_rules! halo {
     ($format:ident, $n:literal x $k:literal, $clocks:literal) => {
         halo!(@ concat!("conv_halo_", stringify!($format), "_", $n), correlate, HaloCorrelationArgs,
-            correlate::correlate::<$format, { $n / 2 }, { $n / 16 }>, $format, [PART, $n, $k], $clocks)
+            correlate::correlate::<$format, { $n / 2 }, { $n / 16 }, { $n / 8 }>, $format, [PART, $n, $k], $clocks)
     };
     ($format:ident, $slots:ty, $channels:literal x $k:literal, $clocks:literal) => {
         halo!(@ concat!("conv_halo_dw_", stringify!($format)), gradient, HaloGradientArgs,

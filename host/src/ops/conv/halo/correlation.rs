@@ -15,8 +15,17 @@ use crate::{DeviceInfo, Result, TensorMapSpec, Work};
 const MOST_WIDTH: usize = 80;
 
 impl Halo<HaloCorrelationArgs> {
+    /// The channels in half a plane, the least that the kernel multiplies.
+    fn half_plane(&self) -> usize {
+        self.entry.tile[2] as usize / 2
+    }
+
+    fn half_planes(&self, class: &Class) -> usize {
+        class.channels.div_ceil(self.half_plane())
+    }
+
     fn planes(&self, class: &Class) -> usize {
-        class.channels.div_ceil(self.entry.tile[2] as usize)
+        self.half_planes(class).div_ceil(2)
     }
 
     fn demand(&self, class: &Class, height: usize) -> Demand {
@@ -24,14 +33,14 @@ impl Halo<HaloCorrelationArgs> {
         let rows = |pitch: usize| ((height - 1) * pitch + width).next_multiple_of(PART as usize);
         let cut = Cut::new(class, [height, width], rows);
         let (cols, planes) = (self.entry.tile[1] as usize, self.planes(class));
-        let steps = class.taps[0] * class.taps[1] * planes;
+        let taps = class.taps[0] * class.taps[1];
         Demand {
             cut,
             tiles: class.outputs.div_ceil(cols),
-            room: (STAGING_BYTES as usize).saturating_sub(steps * cols * PIXEL),
+            room: (STAGING_BYTES as usize).saturating_sub(taps * planes * cols * PIXEL),
             stage_bytes: planes * cut.plane_bytes(),
             loaded_bytes: planes * cut.box_bytes(),
-            steps: cut.rows / PART as usize * steps,
+            steps: (cut.rows / PART as usize * taps * self.half_planes(class)).div_ceil(2),
         }
     }
 }
@@ -52,14 +61,14 @@ impl Family<Correlation> for Halo<HaloCorrelationArgs> {
         self.demand(&plan.class, height(plan)).time(plan, self.step_clocks, model)
     }
 
-    /// Brings the filters into whole planes, each filter without gaps.
+    /// Brings the filters into whole halves of planes, each filter without gaps.
     unsafe fn prepare(
         &self,
         work: &mut Work<'_>,
         plan: &ConvPlan,
         problem: &Correlation,
     ) -> Result<Correlation> {
-        let reader = plan.class.reader.in_runs_of(self.entry.tile[2] as usize);
+        let reader = plan.class.reader.in_runs_of(self.half_plane());
         // SAFETY: the caller's.
         let filters = unsafe { reader.ready_filters(work, problem.filters) }?;
         Ok(Correlation { filters, ..*problem })
@@ -84,7 +93,9 @@ impl Family<Correlation> for Halo<HaloCorrelationArgs> {
             images: self.map(work, &windows.images, channels, demand.cut.box_size())?,
             filters: work.tensor_map(&spec.swizzle(PIXEL_BYTES).l2_promotion(128))?,
             bands: demand.bands(plan, windows),
-            planes: filters.channels() as u32 / channels,
+            planes: self.planes(&plan.class) as u32,
+            half_planes: self.half_planes(&plan.class) as u32,
+            unused: 0,
             reversed: (windows.dilation[0] < 0).into(),
             output: ready.kernel_output(false),
         };
