@@ -1,6 +1,6 @@
 //! The two ends of the explicit path: writing the patches out, and placing their product.
 
-use ferrotile_device::{Global, Kernel, Shared, kernel, thread};
+use ferrotile_device::{Global, Kernel, Shared, grid, kernel, thread};
 
 use super::patches::Index;
 use super::{Output, Patches, Unravel};
@@ -57,6 +57,7 @@ fn im2col(args: &Im2colArgs) {
     } else {
         fetch::<u32, EACH>(args, [top, left], [thread % ROWS, thread / ROWS], [0, THREADS / ROWS]);
     }
+    grid::admit_next();
     thread::sync_threads();
 
     let (mut starts, mut inside) = ([0; EACH / 4], [false; EACH / 4]);
@@ -84,7 +85,9 @@ fn fetch<I: Index, const N: usize>(
     step: [u32; 2],
 ) {
     let first = [args.first + corner[0] + row, corner[1] + col];
-    let values = args.patches.load::<I, N>(first, step);
+    let places = args.patches.locate_each::<I, N>(first, step).settled();
+    grid::wait_for_previous();
+    let values = args.patches.read(places);
     for i in 0..N as u32 {
         let place = Shared::base().add((row + i * step[0]) * PITCH + col + i * step[1]);
         place.store(values[i as usize]);
@@ -94,7 +97,8 @@ fn fetch<I: Index, const N: usize>(
 /// Writes rows of the patch matrix, with a block along x for each tile. Windows of one pixel make
 /// it a copy to channels-last, and windows of a whole image turn filters into a matrix.
 pub static IM2COL: Kernel<Im2colArgs> = kernel!(
-    "im2col", im2col, Im2colArgs, threads: THREADS, min_blocks: 4, shared_bytes: ROWS * PITCH * 4
+    "im2col", im2col, Im2colArgs, threads: THREADS, min_blocks: 4, shared_bytes: ROWS * PITCH * 4,
+    defers_wait: true
 );
 
 /// The arguments of [`FINISH`].

@@ -1,6 +1,7 @@
 //! The matmul's epilogue, for an output whose pixels need not be evenly spaced.
 
 use ferrotile_device::{Shared, thread};
+use ferrotile_tile::{Epilogue, Runs};
 
 use super::Unravel;
 use crate::dtype::Float;
@@ -53,6 +54,13 @@ impl Output {
         }
     }
 
+    /// The way from registers straight to the output, if there is one.
+    #[inline(always)]
+    pub(super) fn direct(&self) -> Option<Direct<'_>> {
+        let is_plain = self.is_matrix != 0 && self.epilogue.gate.base.is_null();
+        is_plain.then_some(Direct(&self.epilogue))
+    }
+
     /// Finishes and writes a tile of sums from shared memory, as [`StandardEpilogue::store_tile`] does.
     #[inline(always)]
     pub(super) fn store_tile<
@@ -84,6 +92,32 @@ impl Output {
             }
             row += THREADS;
         }
+    }
+}
+
+/// An output that is a matrix with no gate.
+pub(super) struct Direct<'a>(&'a StandardEpilogue);
+
+impl Direct<'_> {
+    /// Reads the bias of four channels from `col` on, early enough to be in flight with the operands.
+    #[inline(always)]
+    pub fn bias(&self, col: u32) -> [f32; 4] {
+        let all = self.0;
+        let exists = !all.bias.base.is_null() & (col < all.cols);
+        all.bias_type.load_runs(all.bias.base, [col.into()], [exists])[0]
+    }
+
+    /// Finishes and writes four pixels by four channels.
+    #[inline(always)]
+    pub fn store(&self, [row, col]: [u32; 2], mut sums: [[f32; 4]; 4], bias: [f32; 4]) {
+        let all = StandardEpilogue { beta: 0.0, gate: Matrix::NONE, ..*self.0 };
+        all.apply(&mut Runs::new(&mut sums, |_: &Matrix, _| [bias; 4]));
+        let (mut starts, mut inside) = ([all.c.index(0, row, col); 4], [col < all.cols; 4]);
+        for i in 0..4 {
+            starts[i] += i as u64 * all.c.row_stride;
+            inside[i] &= row + (i as u32) < all.rows;
+        }
+        all.c_type.store_runs(all.c.base, starts, inside, sums);
     }
 }
 

@@ -1,5 +1,7 @@
 //! The matrix that has a row for each window of a batch of images.
 
+use ferrotile_device::math::opaque;
+
 use crate::gemm::Divisor;
 use crate::strided::Floats;
 
@@ -82,6 +84,24 @@ pub(super) struct Term<I> {
     index: I,
 }
 
+/// Some elements of [`Patches`] that have yet to be read.
+pub(super) struct Places<const N: usize> {
+    indices: [u64; N],
+    exist: [bool; N],
+}
+
+impl<const N: usize> Places<N> {
+    /// Has them worked out by this point, before a wait that the compiler would move that past.
+    #[inline(always)]
+    pub fn settled(mut self) -> Self {
+        for i in 0..N {
+            self.indices[i] = opaque(if self.exist[i] { self.indices[i] } else { u64::MAX });
+            self.exist[i] = (self.indices[i] >> 32) as i32 >= 0;
+        }
+        self
+    }
+}
+
 /// The y of a row or the x of a column that does not exist: no other term brings it into range.
 const NOWHERE: i32 = i32::MIN;
 
@@ -121,18 +141,24 @@ impl Patches {
         (pixel.index.step(tap.index.into(), 1).into(), (y < self.size[0]) & (x < self.size[1]))
     }
 
-    /// Reads `N` elements, `step` apart from row and column `first` on.
+    /// Finds `N` elements, `step` apart from row and column `first` on.
     #[inline(always)]
-    pub(super) fn load<I: Index, const N: usize>(
+    pub(super) fn locate_each<I: Index, const N: usize>(
         &self,
         first: [u32; 2],
         step: [u32; 2],
-    ) -> [f32; N] {
+    ) -> Places<N> {
         let (mut indices, mut exist) = ([0; N], [false; N]);
         for i in 0..N {
             let (row, col) = (first[0] + i as u32 * step[0], first[1] + i as u32 * step[1]);
             (indices[i], exist[i]) = self.locate::<I>(self.pixel(row), self.tap(col));
         }
+        Places { indices, exist }
+    }
+
+    /// Reads them, with zeros for those that do not exist.
+    #[inline(always)]
+    pub(super) fn read<const N: usize>(&self, Places { indices, exist }: Places<N>) -> [f32; N] {
         self.images.float.load_runs(self.images.place.base, indices, exist).map(|[value]| value)
     }
 }

@@ -4,9 +4,10 @@
 //! single elements of any type and layout, round them to the precision, and multiply in f32.
 
 use ferrotile_device::math::{fma, opaque};
-use ferrotile_device::{Shared, kernel, thread, warp};
+use ferrotile_device::{Shared, grid, kernel, thread, warp};
 use ferrotile_tile::partials::add;
 
+use super::patches::Places;
 use super::{CorrelationArgs, GradientArgs, Implicit, Patches};
 use crate::dtype::Rounding;
 use crate::gemm::{Arithmetic, Tile};
@@ -24,27 +25,31 @@ const SUMS_PITCH: u32 = CHANNELS + 4;
 
 /// A thread's `N` elements of a panel, `step` apart from `first` on. Pairs are line and tap.
 struct Elements<const N: usize> {
-    values: [f32; N],
     first: [u32; 2],
     step: [u32; 2],
 }
 
 impl<const N: usize> Elements<N> {
-    /// Starts the loads, for the panel at `corner` of `patches`. A thread keeps to one place along
-    /// `axis`, of length `len`. Where that axis is the one that the main loop does not walk along,
-    /// few registers carry over from one step to the next.
+    /// A thread keeps to one place along `axis`, of length `len`. Where that axis is the one that
+    /// the main loop does not walk along, few registers carry over from one step to the next.
     #[inline(always)]
-    fn load(patches: &Patches, corner: [u32; 2], axis: usize, len: u32) -> Self {
+    fn new(axis: usize, len: u32) -> Self {
         let thread = thread::thread_idx_x() % THREADS;
         let (mut first, mut step) = ([thread / len; 2], [THREADS / len; 2]);
         (first[axis], step[axis]) = (thread % len, 0);
-        let values = patches.load::<u32, N>([corner[0] + first[0], corner[1] + first[1]], step);
-        Self { values, first, step }
+        Self { first, step }
+    }
+
+    /// Finds them in the panel at `corner` of `patches`.
+    #[inline(always)]
+    fn locate(&self, patches: &Patches, corner: [u32; 2]) -> Places<N> {
+        let first = [corner[0] + self.first[0], corner[1] + self.first[1]];
+        patches.locate_each::<u32, N>(first, self.step)
     }
 
     #[inline(always)]
-    fn store(self, panel: Shared<f32>, rounding: Rounding) {
-        let (values, start) = (rounding.apply(self.values), self.first[1] * PITCH + self.first[0]);
+    fn store(&self, values: [f32; N], panel: Shared<f32>, rounding: Rounding) {
+        let (values, start) = (rounding.apply(values), self.first[1] * PITCH + self.first[0]);
         for i in 0..N {
             panel.add(start).add(i as u32 * (self.step[1] * PITCH + self.step[0])).store(values[i]);
         }
@@ -57,13 +62,21 @@ fn correlate(args: &CorrelationArgs) {
     let tile = Tile::of_block::<PIXELS, CHANNELS>(&args.shape);
     let (patches, filters) = (Shared::base(), Shared::base().add(TAPS * PITCH));
     let (row, col) = (thread::thread_idx_x() / 8 * 4, thread::thread_idx_x() % 8 * 4);
+    let (own_patches, own_filters) =
+        (Elements::<8>::new(0, PIXELS), Elements::<2>::new(0, CHANNELS));
+    let direct = args.output.direct();
 
+    // Finding the first elements is much of the work, and need not wait for the previous launch.
     let (mut sums, mut first) = ([[0.0; 4]; 4], 0);
-    while first < args.shape.k {
-        let own_patches = Elements::<8>::load(&args.patches, [tile.row, first], 0, PIXELS);
-        let own_filters = Elements::<2>::load(&args.filters, [tile.col, first], 0, CHANNELS);
-        own_patches.store(patches, args.rounding);
-        own_filters.store(filters, args.rounding);
+    let bias = loop {
+        let in_patches = own_patches.locate(&args.patches, [tile.row, first]).settled();
+        let in_filters = own_filters.locate(&args.filters, [tile.col, first]).settled();
+        grid::wait_for_previous();
+        grid::admit_next();
+        let (pixels, weights) = (args.patches.read(in_patches), args.filters.read(in_filters));
+        let bias = direct.as_ref().map_or([0.0; 4], |direct| direct.bias(tile.col + col));
+        own_patches.store(pixels, patches, args.rounding);
+        own_filters.store(weights, filters, args.rounding);
         thread::sync_threads();
         for tap in 0..TAPS.min(args.shape.k - first) {
             let a: [f32; 4] = patches.add(tap * PITCH + row).cast().load();
@@ -74,10 +87,17 @@ fn correlate(args: &CorrelationArgs) {
                 }
             }
         }
-        thread::sync_threads();
         first += TAPS;
+        if first >= args.shape.k {
+            break bias;
+        }
+        thread::sync_threads();
+    };
+    if let Some(direct) = direct {
+        return direct.store([tile.row + row, tile.col + col], sums, bias);
     }
 
+    thread::sync_threads();
     let finished = Shared::<f32>::base();
     for i in 0..4 {
         finished.add((row + i) * SUMS_PITCH + col).cast().store(sums[i as usize]);
@@ -93,7 +113,7 @@ pub static THIN_CORRELATION: Implicit<CorrelationArgs> = Implicit {
     step_clocks: 2000,
     kernel: kernel!(
         "conv_thin", correlate, CorrelationArgs,
-        threads: THREADS, min_blocks: 3, shared_bytes: 4 * PIXELS * SUMS_PITCH,
+        threads: THREADS, min_blocks: 3, shared_bytes: 4 * PIXELS * SUMS_PITCH, defers_wait: true,
     ),
 };
 
@@ -116,7 +136,6 @@ fn weight_gradient(args: &GradientArgs) {
 
     let (mut sums, mut first) = ([[0.0; 4]; RUNS as usize], tile.k_start);
     while first < tile.k_end {
-        let own_patches = Elements::<8>::load(&args.patches, [first, tile.col], 1, TAPS);
         let (mut indices, mut exist) = ([0; OWN], [false; OWN]);
         let step = opaque(pixel_stride) as u32;
         let mut index = step.wrapping_mul(first + own_start).wrapping_add(channel_index);
@@ -125,7 +144,10 @@ fn weight_gradient(args: &GradientArgs) {
             index = index.wrapping_add(step);
         }
         let own = gradient.float.load_runs(gradient.place.base, indices, exist);
-        own_patches.store(patches, args.rounding);
+        // The larger operand is on its way while the patches are found.
+        let own_patches = Elements::<8>::new(1, TAPS);
+        let pixels = args.patches.read(own_patches.locate(&args.patches, [first, tile.col]));
+        own_patches.store(pixels, patches, args.rounding);
         let own = args.rounding.apply(own.map(|[value]| value));
         thread::sync_threads();
 
