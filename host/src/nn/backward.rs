@@ -1,5 +1,7 @@
 //! A network's backward pass, stage by stage.
 
+use std::ops::Range;
+
 use super::context::Fusion;
 use super::network::{OP, stage_input};
 use super::slots::views;
@@ -8,14 +10,24 @@ use crate::ops::require_shape;
 use crate::{Error, Result, Stream, View, ViewMut};
 
 /// What a backward pass does, and what is done elsewhere.
-pub(super) struct Backprop<'a> {
+#[derive(Clone, Copy)]
+pub(super) struct Backprop {
     pub mode: Mode,
-    /// Whether the update makes some of the gradients of the parameters.
-    pub defers: bool,
-    /// How many of the last stages have their input gradients from the loss's launch already.
-    pub head_stages: usize,
-    /// Receives the gradient of the network's input.
-    pub input_gradient: Option<ViewMut<'a>>,
+    /// The stage at which it ends.
+    pub first: usize,
+    /// The stages from this one on have their input gradients from the loss's launch already.
+    pub head: usize,
+    /// Given in a trainer's step.
+    pub lesson: Option<Deferred>,
+}
+
+/// The gradients of parameters that the update makes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Deferred {
+    /// Those of the deferrable biases, and of the head's weight.
+    pub small: bool,
+    /// That of the weight of this stage.
+    pub wide: Option<usize>,
 }
 
 impl Network {
@@ -54,39 +66,34 @@ impl Network {
             return Err(Error::argument(OP, "a backward pass needs a forward pass of its batch"));
         };
         require_shape(OP, "the gradient", output_gradient.shape(), self.output(rows)?.shape())?;
-        let pass = Backprop { mode, defers: false, head_stages: 0, input_gradient };
-        self.run_backward(stream, input, output_gradient, pass)
-    }
-
-    pub(super) fn run_backward(
-        &mut self,
-        stream: &Stream,
-        input: View<'_>,
-        output_gradient: View<'_>,
-        pass: Backprop<'_>,
-    ) -> Result<()> {
-        let outcome = self.backward_by_stage(stream, input, output_gradient, pass);
+        let first = if input_gradient.is_some() { 0 } else { self.first_learner() };
+        let pass = Backprop { mode, first, head: self.stages.len(), lesson: None };
+        let stages = first..self.stages.len();
+        let outcome =
+            self.run_backward(stream, [input, output_gradient], pass, stages, input_gradient);
         outcome.and(stream.rejoin())
     }
 
-    fn backward_by_stage(
+    /// The first stage that has parameters. Unless the caller asks, none before it needs a gradient.
+    pub(super) fn first_learner(&self) -> usize {
+        let layer = self.slots.first().map_or(usize::MAX, |slot| slot.layer);
+        self.stages.partition_point(|stage| stage.first < layer)
+    }
+
+    /// Runs some `stages` of a pass, last first. The caller must rejoin the stream, come what may.
+    pub(super) fn run_backward(
         &mut self,
         stream: &Stream,
-        input: View<'_>,
-        output_gradient: View<'_>,
-        Backprop { mode, defers, head_stages, mut input_gradient }: Backprop<'_>,
+        [input, output_gradient]: [View<'_>; 2],
+        Backprop { mode, first, head, lesson }: Backprop,
+        stages: Range<usize>,
+        mut input_gradient: Option<ViewMut<'_>>,
     ) -> Result<()> {
         let (rows, last) = (input.shape()[0], self.stages.len() - 1);
-        // Unless the caller asks, nothing before the first layer that learns needs a gradient.
-        let first_learner = self.slots.first().map_or(usize::MAX, |slot| slot.layer);
-        let first = match input_gradient {
-            Some(_) => 0,
-            None => self.stages.partition_point(|stage| stage.first < first_learner),
-        };
-        let head = self.stages.len() - head_stages;
+        let Deferred { small: defers, wide } = lesson.unwrap_or_default();
+        let is_replayed = lesson.is_some() && self.is_replayable();
         // Of the head's stages, only the last has parameters, whose gradients the update may make.
-        for index in (first..=last).rev().filter(|&index| index < head || index == last && !defers)
-        {
+        for index in stages.rev().filter(|&index| index < head || index == last && !defers) {
             let stage = &self.stages[index];
             let x = stage_input(stage, &self.outputs[..index], input)?;
             let (earlier, later) = self.output_gradients.split_at_mut(index);
@@ -109,7 +116,16 @@ impl Network {
             let defers_bias = defers && slots().any(|slot| slot.is_deferrable);
             // Every stage has gradients of its own, so those before it leave its operands alone.
             let learns_aside = index > first && plan::is_product(&self.layers, stage.first);
-            context.fusion = Fusion { defers_bias, learns_aside, ..context.fusion };
+            let (defers_weight, trusts_weights) = (wide == Some(index), lesson.is_some());
+            let shares_card = learns_aside && is_replayed;
+            context.fusion = Fusion {
+                defers_bias,
+                defers_weight,
+                trusts_weights,
+                learns_aside,
+                shares_card,
+                ..context.fusion
+            };
             self.layers[stage.first].backward(&context, pass)?;
         }
         Ok(())

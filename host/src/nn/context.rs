@@ -30,9 +30,15 @@ pub(super) struct Fusion {
     pub gate: Option<f32>,
     /// Leave the bias's gradient to the optimiser's launch.
     pub defers_bias: bool,
+    /// And the weight's.
+    pub defers_weight: bool,
+    /// Only a trainer reads the input's gradient, and a weight that is not finite ends its run.
+    pub trusts_weights: bool,
     /// The network vouches that nothing needs the parameters' gradients, or overwrites what they
     /// are made from, until its backward pass ends.
     pub learns_aside: bool,
+    /// That work is known to run beside the input's gradient, as a trainer will replay it.
+    pub shares_card: bool,
 }
 
 impl<'a> Context<'a> {

@@ -1,5 +1,6 @@
 //! The convolutional layer.
 
+use super::context::Fusion;
 use super::parameter::{weight_and_bias, weight_and_bias_of};
 use super::{Backward, Context, Layer, Parameter};
 use crate::ops::{Convolution, require_shape};
@@ -76,12 +77,13 @@ impl Layer for Conv2d {
     fn backward(&mut self, context: &Context, pass: Backward) -> Result<()> {
         let Backward { input: x, output_gradient: dy, .. } = pass;
         let (dw, db) = weight_and_bias_of(OP, pass.parameter_gradients, self.has_bias)?;
-        let plain = self.shaped(context.convolution());
+        let Fusion { shares_card, trusts_weights, .. } = context.fusion;
+        let plain = self.shaped(context.convolution()).sharing_the_card(shares_card);
         context.learn(|| plain.weight_gradient(context.stream(), x, dy, dw, db))?;
 
         let Some(dx) = pass.input_gradient else { return Ok(()) };
         let (weight, _) = weight_and_bias_of(OP, pass.parameters.iter().copied(), self.has_bias)?;
         let gated = context.gate().map_or(plain, |scale| plain.alpha(scale).relu_gradient(x));
-        gated.input_gradient(context.stream(), dy, weight, dx)
+        gated.trusting_the_weights(trusts_weights).input_gradient(context.stream(), dy, weight, dx)
     }
 }

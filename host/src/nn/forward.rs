@@ -11,7 +11,7 @@ impl Network {
     /// Enqueues a forward pass on a batch no larger than the network was built for.
     pub fn forward(&mut self, stream: &Stream, input: View<'_>, mode: Mode) -> Result<View<'_>> {
         let rows = self.rows_of(input)?;
-        self.run_stages(stream, input, mode, self.stages.len())?;
+        self.run_stages(stream, input, mode, self.stages.len(), None)?;
         self.last_pass = Some((rows, mode));
         if mode == Mode::Training {
             self.steps.flush(stream)?;
@@ -19,13 +19,15 @@ impl Network {
         self.output(rows)
     }
 
-    /// Runs the first `count` stages forwards, and leaves the step pending.
+    /// Runs the first `count` stages forwards, and leaves the step pending. The dropout of stage
+    /// number `undropped` is left to the caller.
     pub(super) fn run_stages(
         &mut self,
         stream: &Stream,
         input: View,
         mode: Mode,
         count: usize,
+        undropped: Option<usize>,
     ) -> Result<()> {
         self.last_pass = None;
         if mode == Mode::Training {
@@ -33,7 +35,7 @@ impl Network {
         }
         let mut done = 0;
         while done < count {
-            done += self.run_stage(stream, input, mode, done..count)?;
+            done += self.run_stage(stream, input, mode, done..count, undropped != Some(done))?;
         }
         Ok(())
     }
@@ -45,6 +47,7 @@ impl Network {
         input: View,
         mode: Mode,
         stages: Range<usize>,
+        drops: bool,
     ) -> Result<usize> {
         let (earlier, later) = self.outputs.split_at_mut(stages.start);
         let (stages, rows) = (&self.stages[stages], input.shape()[0]);
@@ -63,6 +66,8 @@ impl Network {
             }
         }
         let y = later[0].view_mut(rows)?;
-        self.layers[stage.first].forward(&context(stage), x, &parameters, y).map(|()| 1)
+        let mut context = context(stage);
+        context.fusion.dropout = context.fusion.dropout.filter(|_| drops);
+        self.layers[stage.first].forward(&context, x, &parameters, y).map(|()| 1)
     }
 }

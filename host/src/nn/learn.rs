@@ -1,11 +1,11 @@
 //! Both passes and the loss as one piece of work, so that neighbours can share launches.
 
-use super::backward::Backprop;
+use super::backward::{Backprop, Deferred};
 use super::network::stage_input;
 use super::plan::{self, Stage};
 use super::slots::views;
 use super::{Batch, Linear, Mode, Network};
-use crate::ops::{Head, HeadCurve, Parameters, PendingBias, PendingWeight, Targets};
+use crate::ops::{Head, HeadCurve, HeadInput, Parameters, Targets};
 use crate::{Result, Stream, View, ViewMut};
 
 /// One batch to learn from.
@@ -21,35 +21,26 @@ pub(crate) struct Lesson<'a> {
 }
 
 impl Network {
-    /// Enqueues all of a training step but the update, and returns what that needs. The step is
-    /// left pending.
-    pub(crate) fn learn<'a>(
-        &'a mut self,
+    /// Enqueues a training step, which it leaves pending. `update` gets each parameter once.
+    pub(crate) fn learn(
+        &mut self,
         stream: &Stream,
-        Lesson { input, targets, losses, gradient, defers }: Lesson<'a>,
-    ) -> Result<Parameters<'a>> {
+        Lesson { input, targets, losses, gradient, defers }: Lesson<'_>,
+        update: impl FnMut(Parameters<'_>) -> Result<()>,
+    ) -> Result<()> {
         let (rows, head_stages) = (self.rows_of(input)?, self.head_stages(stream, input)?);
         let (has_head, head) = (head_stages > 0, self.stages.len() - head_stages);
-        self.run_stages(stream, input, Mode::Training, head)?;
+        self.run_stages(stream, input, Mode::Training, head, self.dropped_by_head(head))?;
         if has_head {
             self.run_head(stream, (head, input), targets, losses, gradient.view_mut(rows)?)?;
         } else {
             targets.compare(stream, self.output(rows)?, losses, gradient.view_mut(rows)?)?;
         }
-        let gradient = gradient.view(rows)?;
-        let pass = Backprop { mode: Mode::Training, defers, head_stages, input_gradient: None };
-        self.run_backward(stream, input, gradient, pass)?;
-        if defers {
-            self.with_deferred(input, gradient, has_head)
-        } else {
-            Ok(self.update_operands())
-        }
-    }
-
-    /// What an update needs, once every gradient has been made.
-    pub(crate) fn update_operands(&mut self) -> Parameters<'_> {
-        let Self { values, copy, gradients, .. } = self;
-        Parameters { values, copy: copy.as_mut(), gradients, weight: None, biases: Vec::new() }
+        let ends = [input, gradient.view(rows)?];
+        let wide = if defers { self.widest_pending(stream, ends, head)? } else { None };
+        let lesson = Some(Deferred { small: defers, wide });
+        let pass = Backprop { mode: Mode::Training, first: self.first_learner(), head, lesson };
+        self.backward_and_update(stream, ends, pass, update).and(stream.rejoin())
     }
 
     /// How many of the last stages run in the loss's launch: a narrow linear layer, and a smooth
@@ -66,6 +57,12 @@ impl Network {
         Ok(if has_head { 1 + usize::from(has_curve) } else { 0 })
     }
 
+    /// The stage whose dropout after a ReLU joins the launch of a head from stage `first` on.
+    fn dropped_by_head(&self, first: usize) -> Option<usize> {
+        let (before, head) = (first.checked_sub(1)?, self.stages.get(first)?);
+        (self.stages[before].fusion.relu && !head.flattens).then_some(before)
+    }
+
     /// Runs the stages from number `first` on, and the loss.
     fn run_head(
         &mut self,
@@ -76,10 +73,18 @@ impl Network {
         gradient: ViewMut<'_>,
     ) -> Result<()> {
         let (rows, stage) = (input.shape()[0], &self.stages[first]);
+        let mask = |stage: &Stage| {
+            let context = self.settings.context(stream, &self.steps, Mode::Training, stage);
+            context.mask(stage.fusion.dropout)
+        };
+        let pending = self.dropped_by_head(first).and_then(|before| mask(&self.stages[before]));
         let (earlier, later) = self.outputs.split_at_mut(first);
-        let x = stage_input(stage, earlier, input)?;
-        let context = self.settings.context(stream, &self.steps, Mode::Training, stage);
-        let (dropout, output) = (context.mask(stage.fusion.dropout), later[0].view_mut(rows)?);
+        let x = match pending {
+            Some(mask) => HeadInput::Undropped(earlier[first - 1].view_mut(rows)?, mask),
+            None => HeadInput::Ready(stage_input(stage, earlier, input)?),
+        };
+        let shape = x.view().shape().to_vec();
+        let (dropout, output) = (mask(stage), later[0].view_mut(rows)?);
         let curve = plan::curve(&self.layers, stage.first);
 
         let linear = self.layers.len() - 1;
@@ -95,39 +100,7 @@ impl Network {
         };
         let earlier_learns = self.slots[0].layer < stage.first;
         let dx = self.output_gradients[..first].last_mut().filter(|_| earlier_learns);
-        let dx = dx.map(|dx| dx.view_mut(rows)?.reshape(x.shape())).transpose()?;
+        let dx = dx.map(|dx| dx.view_mut(rows)?.reshape(&shape)).transpose()?;
         head.run(stream, targets, losses, gradient, dx)
-    }
-
-    /// What an update needs after a backward pass from `gradient` that deferred what it could.
-    fn with_deferred<'a>(
-        &'a mut self,
-        input: View<'a>,
-        gradient: View<'a>,
-        has_head: bool,
-    ) -> Result<Parameters<'a>> {
-        let Self { values, copy, gradients, slots, stages, outputs, output_gradients, .. } = self;
-        let (rows, last) = (input.shape()[0], stages.len() - 1);
-        let mut biases = Vec::new();
-        for slot in slots.iter().filter(|slot| slot.is_deferrable) {
-            let stage = stages.partition_point(|stage| stage.first < slot.layer);
-            let dy = output_gradients.get(stage).map_or(Ok(gradient), |dy| dy.view(rows))?;
-            let terms = dy.shape()[..dy.shape().len() - 1].iter().product();
-            let output_gradient = dy.reshape(&[terms, slot.storage.shape[0]])?;
-            biases.push(PendingBias { start: slot.storage.start, output_gradient });
-        }
-        let mut weight = None;
-        if has_head {
-            let stored =
-                &slots[slots.partition_point(|slot| slot.layer < stages[last].first)].storage;
-            weight = Some(PendingWeight {
-                start: stored.start,
-                pitch: stored.strides[0],
-                input: stage_input(&stages[last], &outputs[..last], input)?,
-                output_gradient: gradient,
-                precision: self.settings.precision,
-            });
-        }
-        Ok(Parameters { values, copy: copy.as_mut(), gradients, weight, biases })
     }
 }

@@ -109,7 +109,7 @@ impl Layer for Linear {
         require_shape(OP, "the output's gradient", dy.shape(), &self.output_shape(x.shape())?)?;
         context.learn(|| {
             let matrices = Matrices::of(&[x, dy]);
-            for index in 0..matrices.count() {
+            for index in (0..matrices.count()).filter(|_| !context.fusion.defers_weight) {
                 let (x, dy) = (matrices.get(x, index)?, matrices.get(dy, index)?);
                 let product = context.gemm().beta(f32::from(index > 0));
                 product.run_as("linear dW", stream, dy.t(), x, dw.reborrow())?;

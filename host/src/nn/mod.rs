@@ -44,6 +44,7 @@ mod sequential;
 mod slots;
 mod smooth;
 mod storage;
+mod update;
 
 pub use activation::{Dropout, LogSoftmax, Relu};
 pub use context::Context;

@@ -17,9 +17,9 @@ pub use gemm::{
     Precision, ScaledMatmul, Scaling, grouped_matmul, grouped_weight_gradient, matmul, quantize,
 };
 pub(crate) use layers::{
-    Clip, DropoutMask, Head, HeadCurve, Mask, Parameters, PendingBias, PendingWeight, Picks, Pool,
-    Smooth, StepCounter, StepNumber, Targets, Update, bias_gradient, gather_images, gather_values,
-    log_softmax, log_softmax_gradient, require_shape,
+    Clip, DropoutMask, Head, HeadCurve, HeadInput, Mask, Parameters, PendingBias, PendingWeight,
+    Picks, Pool, Smooth, StepCounter, StepNumber, Targets, Update, bias_gradient, gather_images,
+    gather_values, log_softmax, log_softmax_gradient, require_shape,
 };
 pub use layers::{CrossEntropy, MeanSquaredError};
 // Only for the `ferrotile` command, and free to change with it.

@@ -57,14 +57,16 @@ impl Optimizer {
 
     /// Enqueues an update from the gradients of the network's last backward pass.
     pub fn step(&mut self, stream: &Stream, network: &mut Network) -> Result<()> {
-        self.update(stream, network.update_operands())?;
+        self.next_update(stream)(network.update_operands())?;
         self.steps.flush(stream)
     }
 
-    /// An update that leaves its step pending.
-    pub(crate) fn update(&mut self, stream: &Stream, parameters: Parameters<'_>) -> Result<()> {
+    /// Begins a step, which it leaves pending, and returns what updates each part of the parameters.
+    pub(crate) fn next_update(&mut self, stream: &Stream) -> impl FnMut(Parameters) -> Result<()> {
         self.steps.tick();
-        let (formula, rate, step) = (self.formula, &self.rate, self.steps.current());
-        Update { formula, rate, step, clip: self.clip }.run(stream, parameters, &mut self.state)
+        move |parameters| {
+            let (formula, rate, step) = (self.formula, &self.rate, self.steps.current());
+            Update { formula, rate, step, clip: self.clip }.run(stream, parameters, &mut self.state)
+        }
     }
 }

@@ -105,7 +105,7 @@ impl Steps {
                 let (losses, defers) =
                     (losses.view_mut().slice(0, batch)?, optimizer.clip.is_none());
                 let lesson = Lesson { input, targets, losses, gradient, defers };
-                optimizer.update(stream, network.learn(stream, lesson)?)?;
+                network.learn(stream, lesson, optimizer.next_update(stream))?;
             }
             network.steps.flush(stream)?;
             optimizer.steps.flush(stream)

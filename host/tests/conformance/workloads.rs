@@ -4,7 +4,7 @@
 use ferrotile::data::{Dataset, Split};
 use ferrotile::nn::{Conv2d, Dropout, Flatten, Linear, LogSoftmax, MaxPool2d, Relu, Sequential};
 use ferrotile::ops::{Activation, ConvPath, Convolution, Gemm, Precision, Scaling};
-use ferrotile::train::{Options, Trainer};
+use ferrotile::train::{Options, Samples, Trainer};
 use ferrotile::{DType, Device, Tensor};
 
 use crate::fused::tidy_layer;
@@ -21,6 +21,8 @@ pub fn all() -> Vec<Workload> {
     let mut all: Vec<Workload> = vec![
         ("training".into(), Box::new(|| train(small_cnn()))),
         ("training with log-softmax".into(), Box::new(|| train(small_cnn().then(LogSoftmax)))),
+        ("a wide weight's update".into(), Box::new(update_a_wide_weight)),
+        ("thin windows into planes".into(), Box::new(thin_into_planes)),
         ("split-k in a cluster".into(), Box::new(split_k_in_a_cluster)),
         ("a fused GELU".into(), Box::new(|| fused(Activation::Gelu))),
         ("a fused SwiGLU".into(), Box::new(|| fused(Activation::SwiGlu))),
@@ -151,6 +153,25 @@ fn train(layers: Sequential) -> Outcome {
     options.max_gradient_norm = Some(1.0);
     Trainer::new(&device()?, layers, &data, &options)?.epoch()?;
     Ok(())
+}
+
+/// One step on more samples than a block holds at a time.
+fn update_a_wide_weight() -> Outcome {
+    let samples = Samples::regression(&[72, 4], vec![1.0; 72 * 4], vec![0.0; 72])?;
+    let layers = Sequential::new().then(Linear::new(4, 4)).then(Linear::new(4, 1));
+    let mut options = Options::default();
+    (options.batch_size, options.precision) = (72, Precision::Tf32);
+    Trainer::with_samples(&device()?, layers, &samples, &samples, &options)?.epoch()?;
+    Ok(())
+}
+
+/// Such an output goes through shared memory.
+fn thin_into_planes() -> Outcome {
+    let stream = device()?.stream()?;
+    let zeros = |shape: [usize; 4]| Tensor::zeros(&stream, &shape, DType::F32);
+    let (x, w, mut y) = (zeros([1, 1, 6, 6])?, zeros([4, 1, 3, 3])?, zeros([1, 4, 4, 4])?);
+    Convolution::new().forward(&stream, x.view(), w.view(), y.view_mut())?;
+    Ok(stream.synchronize()?)
 }
 
 /// With a bias, a residual and the kept value.

@@ -3,11 +3,16 @@
 use ferrotile::nn::{Conv2d, Dropout, Flatten, Gelu, Linear, MaxPool2d, Relu, Sequential, Silu};
 use ferrotile::optim::Rule;
 use ferrotile::train::{Samples, Trainer};
-use ferrotile::{Device, DeviceKind, Precision, Result};
+use ferrotile::{Arch, Device, DeviceKind, Precision, Result};
 
 use crate::support::{assert_close, batches_of, random, weights};
 
-on_every_device!(last_layers_of_any_size, sixteen_bits_need_no_conversions);
+on_every_device!(
+    last_layers_of_any_size,
+    the_update_makes_a_wide_gradient,
+    a_large_update_starts_early,
+    sixteen_bits_need_no_conversions,
+);
 
 /// How far two steps of plain descent move the weights, and their losses.
 fn steps(
@@ -59,6 +64,75 @@ fn last_layers_of_any_size(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// Checks two steps against `cpu`, and returns the operators and the kernels of one.
+fn checked_step(
+    device: &Device,
+    layers: impl Fn() -> Sequential,
+    shape: &[usize],
+    (precision, tolerance): (Precision, f32),
+) -> Result<(Vec<&'static str>, Vec<&'static str>)> {
+    let labels = (0..shape[0] as u32).map(|index| index % 3).collect();
+    let samples = Samples::classification(shape, random(1, shape.iter().product()), labels)?;
+    let [found, _] = steps(device, layers(), &samples, precision)?;
+    let [expected, _] = steps(&Device::cpu(), layers(), &samples, precision)?;
+    assert_close(&format!("{shape:?} in {precision}"), &found, &expected, tolerance);
+
+    let mut options = batches_of(shape[0].div_ceil(2));
+    options.precision = precision;
+    let records =
+        Trainer::with_samples(device, layers(), &samples, &samples, &options)?.profile(1)?;
+    let kernels = records.iter().flat_map(|record| record.kernels.clone()).collect();
+    Ok((records.iter().map(|record| record.name).collect(), kernels))
+}
+
+/// With ragged tiles, with one and two rounds of samples, and just past the limits.
+fn the_update_makes_a_wide_gradient(device: &Device) -> Result<()> {
+    for (count, inputs, outputs, precision, fits) in [
+        (3, 68, 36, (Precision::Tf32, 1e-3), true),
+        (255, 12, 8, (Precision::Tf32, 1e-3), true),
+        (19, 132, 12, (Precision::Tf32, 1e-3), true),
+        (139, 12, 36, (Precision::Bf16, 1e-2), true),
+        (5, 12, 12, (Precision::F16, 2e-3), true),
+        (258, 12, 8, (Precision::Tf32, 1e-3), false),
+        (5, 13, 8, (Precision::Tf32, 1e-3), false),
+        (5, 12, 8, (Precision::F32, 1e-4), false),
+    ] {
+        // The wide weight has other parameters on both sides.
+        let layers = || {
+            let wide =
+                Sequential::new().then(Linear::new(3, inputs)).then(Linear::new(inputs, outputs));
+            wide.then(Relu).then(Linear::new(outputs, 5)).then(Linear::new(5, 3))
+        };
+        let (ops, kernels) = checked_step(device, layers, &[count, 3], precision)?;
+        if device.kind() != DeviceKind::Cpu {
+            let fits = fits && device.info().supports(Arch::Sm80);
+            assert_eq!(kernels.contains(&"optimize_wide"), fits, "{kernels:?}");
+            let products = ops.iter().filter(|&&op| op == "linear dW").count();
+            assert_eq!(products, 3 - usize::from(fits), "{ops:?}");
+        }
+    }
+    Ok(())
+}
+
+/// Its two gradients of a convolution also run side by side.
+fn a_large_update_starts_early(device: &Device) -> Result<()> {
+    let device = &match device.kind() {
+        DeviceKind::Sim => Device::options().sim_sm_count(2).open("sim")?,
+        _ => device.clone(),
+    };
+    let hidden = 32 * device.info().sm_count.max(2) as usize;
+    let layers = || {
+        let images = Sequential::new().then(Conv2d::new(1, 16, [3, 3]));
+        let flat = images.then(Conv2d::new(16, 8, [3, 3])).then(Flatten);
+        flat.then(Linear::new(128, hidden)).then(Linear::new(hidden, 3))
+    };
+    let (ops, _) = checked_step(device, layers, &[5, 1, 8, 8], (Precision::Tf32, 2e-3))?;
+    if device.kind() != DeviceKind::Cpu {
+        assert!(ops.join(", ").contains("conv2d dX, optimizer, conv2d dW, optimizer"), "{ops:?}");
+    }
+    Ok(())
+}
+
 fn sixteen_bits_need_no_conversions(device: &Device) -> Result<()> {
     keeps_sixteen_bits(device, || {
         let images = Sequential::new().then(Conv2d::new(1, 8, [3, 3])).then(Relu);
@@ -88,7 +162,7 @@ fn keeps_sixteen_bits(device: &Device, layers: fn() -> Sequential) -> Result<()>
         let kernels: Vec<_> = products.flat_map(|record| &record.kernels).collect();
         if device.kind() != DeviceKind::Cpu {
             assert!(
-                kernels.len() >= 6 && !kernels.iter().any(|name| name.contains("pack")),
+                kernels.len() >= 5 && !kernels.iter().any(|name| name.contains("pack")),
                 "{kernels:?}"
             );
         }

@@ -66,11 +66,10 @@ fn the_loss_takes_the_activation_before_a_narrow_layer(device: &Device) -> Resul
         (|| hidden(Gelu, 5, 0.2), Precision::F16),
     ];
     for (layers, precision) in cases {
-        let found = launches(device, layers, &[8], &descent(precision))?;
-        assert!(
-            is_cpu || found == ["linear", "linear + loss", "linear dW", "optimizer"],
-            "{found:?}"
-        );
+        let mut found = launches(device, layers, &[8], &descent(precision))?;
+        // Whether the update makes the first weight's gradient is tested with that feature.
+        found.retain(|&name| name != "linear dW");
+        assert!(is_cpu || found == ["linear", "linear + loss", "optimizer"], "{found:?}");
     }
 
     // Clipping makes every gradient in a launch of its own, from the activation's stored output.

@@ -147,11 +147,11 @@ fn profile_names_each_launch(device: &Device) -> Result<()> {
 
     // No ReLU, flatten, dropout gradient or bias gradient has a launch of its own.
     let last_layer = match device.kind() {
-        DeviceKind::Cpu => "linear, cross_entropy, linear dW, linear dX",
+        DeviceKind::Cpu => "dropout, linear, cross_entropy, linear dW, linear dX",
         _ => "linear + loss",
     };
     let step = format!(
-        "conv2d, conv2d, max_pool, linear, dropout, {last_layer}, linear dW, linear dX, \
+        "conv2d, conv2d, max_pool, linear, {last_layer}, linear dW, linear dX, \
          max_pool dX, conv2d dW, conv2d dX, conv2d dW, optimizer"
     );
     let names: Vec<_> = records.iter().map(|record| record.name).collect();

@@ -32,6 +32,8 @@ pub struct HeadArgs {
     pub input: Activations,
     /// Receives its gradient; or [`Activations::NONE`].
     pub input_gradient: Activations,
+    /// Multiplies the input, in memory too; or [`Dropout::NONE`].
+    pub dropout: Dropout,
     /// A row for each output, filled up to whole quads with zeros.
     pub weight: Global<Quad>,
     /// Or null.
@@ -60,6 +62,18 @@ pub struct HeadArgs {
     pub scale: f32,
     /// The warps of a block, which has a thread for each quad of inputs.
     pub warps: u32,
+}
+
+impl HeadArgs {
+    #[inline(always)]
+    fn drop_in_place(&self, site: Site, step: u64, mut values: Quad) -> Quad {
+        let factors = self.dropout.factors(step, site.offset(&self.dropout.strides));
+        for c in 0..4 {
+            values[c] *= factors[c];
+        }
+        self.input.store(site, self.input.at(site), values);
+        values
+    }
 }
 
 /// A smooth activation before the layer, with the dropout after it.
@@ -130,10 +144,14 @@ fn learn(args: &HeadArgs, prologue: Option<&Prologue>) {
     } else if has_output {
         target = args.targets.at(0, sample, output).load();
     }
+    let step = args.dropout.step.load();
     let [input] =
         if has_inputs { args.input.load(site, [args.input.at(site)]) } else { [[0.0; 4]] };
     let (input, slopes) = match prologue {
         Some(prologue) if has_inputs => prologue.apply(site, input),
+        None if has_inputs && args.dropout.threshold != 0 => {
+            (args.drop_in_place(site, step, input), [1.0; 4])
+        }
         _ => (input, [1.0; 4]),
     };
 

@@ -17,6 +17,7 @@ pub mod smooth;
 pub mod softmax;
 pub mod squared_error;
 pub mod step;
+pub mod wide;
 
 use ferrotile_device::{grid, warp};
 

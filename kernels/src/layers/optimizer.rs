@@ -1,12 +1,14 @@
 //! One launch that updates every parameter of a network. The parameters lie in one array, and
 //! their gradients and the optimiser's state in others of the same layout.
 
-use ferrotile_device::{Global, Kernel, kernel, math, thread};
+use ferrotile_device::math::{recip, rsqrt};
+use ferrotile_device::{Arch, Global, Kernel, kernel, thread};
 
 use super::activations::Quad;
 use super::bias::{COLS, Column, SHARED_BYTES, THREADS, sum_columns, sum_terms};
 use super::softmax::Scores;
 use super::step::Step;
+use super::wide::{self, WideWeight};
 use super::{clip, take_turn};
 use crate::dtype::{Float, Rounding};
 use crate::gemm::{Divisor, Matrix};
@@ -40,7 +42,7 @@ pub struct Formula {
     pub weight_decay: f32,
 }
 
-/// A formula at one step. The `cpu` device runs it too, with its own square root.
+/// A formula at one step. The `cpu` device runs it too, with its own square root and division.
 #[derive(Clone, Copy, Debug)]
 pub struct Update {
     /// The formula.
@@ -75,6 +77,7 @@ impl Update {
         [value, first, second]: [f32; 3],
         gradient: f32,
         sqrt: impl Fn(f32) -> f32,
+        divide: impl Fn(f32, f32) -> f32,
     ) -> [f32; 3] {
         let Formula { method, decay, epsilon, .. } = self.formula;
         let average = |i: usize, old: f32, new: f32| flush(decay[i] * old + (1.0 - decay[i]) * new);
@@ -86,15 +89,27 @@ impl Update {
             Method::Adam => {
                 let mean = average(0, first, gradient);
                 let square = average(1, second, gradient * gradient);
-                (mean / (sqrt(square * self.square_correction) + epsilon), mean, square)
+                (divide(mean, sqrt(square * self.square_correction) + epsilon), mean, square)
             }
             Method::Adadelta => {
                 let square = average(0, first, gradient * gradient);
-                let change = sqrt((second + epsilon) / (square + epsilon)) * gradient;
+                let change = sqrt(divide(second + epsilon, square + epsilon)) * gradient;
                 (change, square, average(1, second, change * change))
             }
         };
         [value * self.kept - self.rate * change, first, second]
+    }
+
+    /// Applies `method` to a quad of each array. Exact roots and quotients would branch, and so keep
+    /// a thread's elements from overlapping; these are good to about 21 bits.
+    #[inline(always)]
+    fn apply_quickly(mut self, method: Method, values: &mut [Quad; 3], gradient: Quad) {
+        self.formula.method = method;
+        let (sqrt, divide) = (|x| recip(rsqrt(x)), |a, b| a * recip(b));
+        for c in 0..4 {
+            let old = [values[0][c], values[1][c], values[2][c]];
+            [values[0][c], values[1][c], values[2][c]] = self.apply(old, gradient[c], sqrt, divide);
+        }
     }
 }
 
@@ -243,25 +258,63 @@ pub struct OptimizeArgs {
     pub copy_type: Float,
     /// The formula.
     pub formula: Formula,
-    /// How many quads, from the start of the arrays, have their gradient in `gradients`.
+    /// How many quads have their gradient in `gradients`.
     pub quads: u32,
     /// The blocks that `biases` take. They and the weight's come first because they run longest.
     pub bias_blocks: u32,
-    /// Keeps the struct free of padding.
-    pub unused: u32,
-    /// The parameter after those quads.
+    /// The first of those quads. The rest follow, but for those of a [`WideWeight`].
+    pub first_quad: u32,
+    /// The parameter after them.
     pub weight: Weight,
     /// The parameters after that, in the order of their blocks.
     pub biases: [Bias; MAX_BIASES],
 }
 
+/// The arguments of [`OPTIMIZE_WIDE`].
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct OptimizeWideArgs {
+    /// Everything else.
+    pub rest: OptimizeArgs,
+    /// A weight that lies among the quads of `rest`. Its blocks come before all of theirs.
+    pub wide: WideWeight,
+}
+
 fn optimize(args: &OptimizeArgs) {
-    let (block, thread) = (thread::block_idx_x(), thread::thread_idx_x());
+    run_block(args, thread::block_idx_x(), |quad| quad);
+}
+
+fn optimize_wide(OptimizeWideArgs { rest, wide }: &OptimizeWideArgs) {
+    let block = thread::block_idx_x();
+    if block >= wide.blocks {
+        let gap = |quad| if quad < wide.start { 0 } else { wide.quads };
+        return run_block(rest, block - wide.blocks, |quad| quad + gap(quad));
+    }
+    let (quads, has_quads) = wide.own_quads(block);
+    take_turn();
+    let old = [rest.read(quads[0], has_quads), rest.read(quads[1], has_quads)];
+    wide.begin(block);
+    let (rate, step) = (rest.rate.load(), rest.step.load());
+    let gradients = wide.multiply(block);
+    if !has_quads {
+        return;
+    }
+    let update = Update::new(rest.formula, rate, step);
+    for i in 0..2 {
+        rest.write(&update, quads[i], old[i], gradients[i]);
+        rest.gradients.add(quads[i].into()).store(gradients[i]);
+    }
+}
+
+/// `place` tells where each quad lies that has its gradient already.
+#[inline(always)]
+fn run_block(args: &OptimizeArgs, block: u32, place: impl Fn(u32) -> u32) {
+    let thread = thread::thread_idx_x();
     let summing_blocks = args.bias_blocks + args.weight.blocks;
     let (quad, has_quad, mut gradient, old);
     if block >= summing_blocks {
-        quad = (block - summing_blocks) * THREADS + thread;
-        has_quad = quad < args.quads;
+        let number = (block - summing_blocks) * THREADS + thread;
+        (quad, has_quad) = (place(args.first_quad + number), number < args.quads);
         take_turn();
         old = Old::load(args, quad, has_quad);
         gradient = if has_quad { args.gradients.add(quad.into()).load() } else { [0.0; 4] };
@@ -289,21 +342,42 @@ fn optimize(args: &OptimizeArgs) {
         return;
     }
 
-    let (update, mut values) = (Update::new(args.formula, old.rate, old.step), old.values);
-    for c in 0..4 {
-        let old = [values[0][c], values[1][c], values[2][c]];
-        [values[0][c], values[1][c], values[2][c]] = update.apply(old, gradient[c], math::sqrt);
-    }
-    for i in 0..3 {
-        if i < 2 || !args.arrays[i].is_null() {
-            args.arrays[i].add(quad.into()).store(values[i]);
-        }
-    }
-    if !args.copy.is_null() {
-        args.copy_type.store_runs(args.copy, [4 * u64::from(quad)], [true], [values[0]]);
-    }
+    args.write(&Update::new(args.formula, old.rate, old.step), quad, old.values, gradient);
     if block < summing_blocks {
         args.gradients.add(quad.into()).store(gradient);
+    }
+}
+
+impl OptimizeArgs {
+    /// One quad of each array.
+    #[inline(always)]
+    fn read(&self, quad: u32, has_quad: bool) -> [Quad; 3] {
+        let mut values = [[0.0; 4]; 3];
+        for i in 0..3 {
+            if has_quad && (i < 2 || !self.arrays[i].is_null()) {
+                values[i] = self.arrays[i].add(quad.into()).load();
+            }
+        }
+        values
+    }
+
+    /// Updates one quad of each array, which holds `values`.
+    #[inline(always)]
+    fn write(&self, update: &Update, quad: u32, mut values: [Quad; 3], gradient: Quad) {
+        // The method is a constant in each arm, so that it is tested once for the quad.
+        match update.formula.method {
+            Method::Sgd => update.apply_quickly(Method::Sgd, &mut values, gradient),
+            Method::Adam => update.apply_quickly(Method::Adam, &mut values, gradient),
+            Method::Adadelta => update.apply_quickly(Method::Adadelta, &mut values, gradient),
+        }
+        for i in 0..3 {
+            if i < 2 || !self.arrays[i].is_null() {
+                self.arrays[i].add(quad.into()).store(values[i]);
+            }
+        }
+        if !self.copy.is_null() {
+            self.copy_type.store_runs(self.copy, [4 * u64::from(quad)], [true], [values[0]]);
+        }
     }
 }
 
@@ -317,13 +391,7 @@ struct Old {
 impl Old {
     #[inline(always)]
     fn load(args: &OptimizeArgs, quad: u32, has_quad: bool) -> Self {
-        let mut values = [[0.0; 4]; 3];
-        for i in 0..3 {
-            if has_quad && (i < 2 || !args.arrays[i].is_null()) {
-                values[i] = args.arrays[i].add(quad.into()).load();
-            }
-        }
-        Self { values, rate: args.rate.load(), step: args.step.load() }
+        Self { values: args.read(quad, has_quad), rate: args.rate.load(), step: args.step.load() }
     }
 }
 
@@ -331,4 +399,11 @@ impl Old {
 pub static OPTIMIZE: Kernel<OptimizeArgs> = kernel!(
     "optimize", optimize, OptimizeArgs,
     threads: THREADS, min_blocks: 4, shared_bytes: SHARED_BYTES, defers_wait: true
+);
+
+/// The same, with a block for each tile of one wide weight.
+pub static OPTIMIZE_WIDE: Kernel<OptimizeWideArgs> = kernel!(
+    "optimize_wide", optimize_wide, OptimizeWideArgs,
+    arch: Arch::Sm80, threads: THREADS, min_blocks: 3, shared_bytes: wide::SHARED_BYTES,
+    defers_wait: true
 );

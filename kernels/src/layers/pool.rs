@@ -185,7 +185,7 @@ fn backward_overlapping(args: &PoolArgs) {
 
 /// Takes the maximum of each window.
 pub static FORWARD: Kernel<PoolArgs> =
-    kernel!("max_pool", forward, PoolArgs, threads: THREADS, defers_wait: true);
+    kernel!("max_pool", forward, PoolArgs, threads: THREADS, min_blocks: 5, defers_wait: true);
 
 /// Sends each gradient to the chosen element, where windows do not overlap.
 pub static BACKWARD: Kernel<PoolArgs> = kernel!(

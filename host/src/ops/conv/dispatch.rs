@@ -2,17 +2,35 @@
 
 use super::catalog;
 use super::plan::{Class, ConvPlan};
+use super::settings::Settings;
 use crate::ops::dispatch::{Constant, Model, Nanoseconds, PlanCache};
 use crate::{DeviceInfo, Result};
 
 static CHOSEN: PlanCache<Class, ConvPlan> = PlanCache::new();
 
-/// `forced` if it is for this class, which some kernel must serve, and otherwise the best plan.
-pub(super) fn plan(class: &Class, card: &DeviceInfo, forced: Option<ConvPlan>) -> Result<ConvPlan> {
-    match forced {
-        Some(plan) if plan.class == *class => Ok(plan),
-        _ => CHOSEN.choose(card, class, None, || Ok(catalog::ranked(class, card))),
+/// Two passes run side by side if half of the card slows each by less than this.
+const MOST_SLOWING: f64 = 1.8;
+
+/// The plan of `settings` if it is for this class, which some kernel must serve, or else the best.
+pub(super) fn plan(class: &Class, card: &DeviceInfo, settings: &Settings<'_>) -> Result<ConvPlan> {
+    if let Some(forced) = settings.plan.filter(|plan| plan.class == *class) {
+        return Ok(forced);
     }
+    let whole = CHOSEN.choose(card, class, None, || Ok(catalog::ranked(class, card)))?;
+    if !settings.shares_card {
+        return Ok(whole);
+    }
+    let on_half = || Ok(vec![on_half_the_card(&whole, card).unwrap_or(whole)]);
+    CHOSEN.choose(card, class, Some(1), on_half)
+}
+
+/// A short pass spends much of its time filling and emptying the SMs, which two passes can do at
+/// once. Only the kernels that work on bands keep to the SMs that they are given.
+fn on_half_the_card(whole: &ConvPlan, card: &DeviceInfo) -> Option<ConvPlan> {
+    let half = DeviceInfo { sm_count: card.sm_count.div_ceil(2), ..card.clone() };
+    let mut plans = catalog::ranked(&whole.class, &half).into_iter();
+    let plan = plans.find(|plan| plan.band_height.is_some())?;
+    (plan.nanoseconds < MOST_SLOWING * whole.nanoseconds).then_some(plan)
 }
 
 /// The time that the cost model expects of its own favourite, whatever has been tuned.

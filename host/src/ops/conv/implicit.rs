@@ -49,7 +49,7 @@ pub(super) unsafe fn correlate(
             };
             let class = feed.correlation_class(settings, problem);
             let class = Class { batch: group.len(), ..class };
-            let plan = dispatch::plan(&class, work.info(), settings.plan)?;
+            let plan = dispatch::plan(&class, work.info(), settings)?;
             if plan.reads_parts && parts.is_none() {
                 // SAFETY: the images are ready.
                 parts = Some(unsafe { Parts::of(work, Kind::Correlation, &windows)? });
@@ -100,7 +100,7 @@ unsafe fn feed_gradient(
 ) -> Result<bool> {
     let (WeightGradient { windows, gradient, .. }, reader) = (*problem, feed.reader);
     let class = feed.gradient_class(settings, problem);
-    let plan = dispatch::plan(&class, work.info(), settings.plan)?;
+    let plan = dispatch::plan(&class, work.info(), settings)?;
 
     let partials = problem.partials(work, plan.splits, class.size()[1])?;
     let reads_gradient = plan.copies_gradient || reader.reads_flat(&gradient);

@@ -72,6 +72,8 @@ pub struct Convolution<'a> {
     bias: Option<View<'a>>,
     relu: bool,
     gate: Option<View<'a>>,
+    shares_card: bool,
+    mends: bool,
 }
 
 impl Default for Convolution<'_> {
@@ -94,6 +96,8 @@ impl<'a> Convolution<'a> {
             bias: None,
             relu: false,
             gate: None,
+            shares_card: false,
+            mends: true,
         }
     }
 
@@ -152,6 +156,17 @@ impl<'a> Convolution<'a> {
     /// shape: the gradient is zero where that is not positive.
     pub fn relu_gradient(self, output: View<'a>) -> Self {
         Self { gate: Some(output), ..self }
+    }
+
+    /// Says that both gradients run at the same time, so that each may keep to half of the card.
+    pub(crate) fn sharing_the_card(self, shares_card: bool) -> Self {
+        Self { shares_card, ..self }
+    }
+
+    /// Lets a weight that is not finite spoil all of its channel in the input's gradient, rather
+    /// than all but some edges. That saves a launch.
+    pub(crate) fn trusting_the_weights(self, trusts: bool) -> Self {
+        Self { mends: !trusts, ..self }
     }
 
     /// The shape of the output for an input and weights of these shapes.

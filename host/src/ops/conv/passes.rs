@@ -67,7 +67,8 @@ impl<'a> Convolution<'a> {
                 )?,
                 _ => settings.correlate(&mut work, &phases)?,
             }
-            if !work.is_cpu() && phases.iter().any(|phase| phase.windows.overhang()) {
+            let overhangs = phases.iter().any(|phase| phase.windows.overhang());
+            if self.mends && overhangs && !work.is_cpu() {
                 mend::input_gradient(&mut work, &whole, &self.geometry, settings.precision)?;
             }
         }
@@ -211,6 +212,7 @@ impl<'a> Convolution<'a> {
             path: if self.kernel.is_some() { ConvPath::Im2col } else { self.path },
             choice: self.kernel.map_or(Choice::Dispatch, Choice::Kernel),
             plan: self.plan,
+            shares_card: self.shares_card,
             workspace: self.workspace,
         })
     }

@@ -15,6 +15,8 @@ pub(super) struct Settings<'a> {
     pub path: ConvPath,
     pub choice: Choice<'a>,
     pub plan: Option<ConvPlan>,
+    /// Whether another pass of the same size runs beside it.
+    pub shares_card: bool,
     pub workspace: usize,
 }
 

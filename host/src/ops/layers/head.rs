@@ -7,6 +7,7 @@ use ferrotile_kernels::layers::activations::Activations;
 use ferrotile_kernels::layers::head::{
     HEAD, HeadArgs, MAX_INPUTS, MAX_OUTPUTS, Prologue, SMOOTH_HEAD, SmoothHeadArgs,
 };
+use ferrotile_kernels::layers::random::Dropout;
 use ferrotile_kernels::layers::smooth::Curve;
 
 use super::operand::{Operands, extent, require_shape};
@@ -19,7 +20,7 @@ const MAX_ROWS: usize = 256;
 
 /// The layer and its operands.
 pub(crate) struct Head<'a> {
-    pub input: View<'a>,
+    pub input: HeadInput<'a>,
     /// Dense, with its rows filled up to whole quads with zeros.
     pub weight: View<'a>,
     pub bias: Option<View<'a>>,
@@ -28,6 +29,22 @@ pub(crate) struct Head<'a> {
     pub gate: Option<f32>,
     /// What lies between `input` and the layer, in place of a gate.
     pub curve: Option<HeadCurve<'a>>,
+}
+
+/// What a [`Head`] reads.
+pub(crate) enum HeadInput<'a> {
+    Ready(View<'a>),
+    /// A ReLU's output, which the launch first puts through this dropout, in place.
+    Undropped(ViewMut<'a>, DropoutMask<'a>),
+}
+
+impl HeadInput<'_> {
+    pub fn view(&self) -> View<'_> {
+        match self {
+            Self::Ready(view) => *view,
+            Self::Undropped(view, _) => view.as_view(),
+        }
+    }
 }
 
 /// A smooth activation before a [`Head`], with the dropout after it.
@@ -57,7 +74,8 @@ impl Head<'_> {
         gradient: ViewMut<'_>,
         input_gradient: Option<ViewMut<'_>>,
     ) -> Result<()> {
-        let Self { input, weight, bias, precision, gate, curve } = self;
+        let Self { input: source, weight, bias, precision, gate, curve } = self;
+        let input = source.view();
         if !Self::takes(stream, input.shape(), gradient.shape()) {
             return Err(Error::shape(OP, format!("{input:?} is past its limits")));
         }
@@ -69,10 +87,16 @@ impl Head<'_> {
         require_shape(OP, "losses", losses.shape(), &[rows])?;
 
         let mut work = stream.work(OP)?;
+        let mut dropout = Dropout::NONE;
+        if let HeadInput::Undropped(values, mask) = &source {
+            work.write(values)?;
+            dropout = DropoutMask::declare(Some(*mask), &mut work, extent(OP, input.shape())?)?;
+        }
         let mut operands = Operands { work: &mut work, op: OP };
         let mut args = HeadArgs {
             input: operands.input(input)?.activations(),
             input_gradient: Activations::NONE,
+            dropout,
             weight: operands.dense_input(weight, DType::F32)?,
             bias: Global::NULL,
             labels: Global::NULL,

@@ -17,7 +17,7 @@ mod step;
 
 pub(crate) use batch::{Picks, gather_images, gather_values};
 pub(crate) use bias::bias_gradient;
-pub(crate) use head::{Head, HeadCurve};
+pub(crate) use head::{Head, HeadCurve, HeadInput};
 pub(crate) use loss::Targets;
 pub(crate) use mask::{DropoutMask, Mask};
 pub(crate) use operand::require_shape;

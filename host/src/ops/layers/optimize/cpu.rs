@@ -89,7 +89,7 @@ fn sweep_with(
     let apply = |method, old, gradient| {
         let mut update = *update;
         update.formula.method = method;
-        update.apply(old, gradient, f32::sqrt)
+        update.apply(old, gradient, f32::sqrt, |a, b| a / b)
     };
     let parameters = values.iter_mut().zip(first).zip(gradients);
     match (update.formula.method, second) {

@@ -1,6 +1,9 @@
 //! The update of all of a network's parameters.
 
 mod cpu;
+mod wide;
+
+use std::ops::Range;
 
 use ferrotile_device::Global;
 use ferrotile_kernels::dtype::Float;
@@ -8,12 +11,14 @@ use ferrotile_kernels::gemm::Divisor;
 use ferrotile_kernels::layers::bias::{COLS, THREADS};
 use ferrotile_kernels::layers::clip::{self, SUM_SQUARES, SumSquaresArgs};
 use ferrotile_kernels::layers::optimizer::{
-    Bias, Formula, MAX_BIASES, Method, OPTIMIZE, OptimizeArgs, Weight,
+    Bias, Formula, MAX_BIASES, Method, OPTIMIZE, OPTIMIZE_WIDE, OptimizeArgs, OptimizeWideArgs,
+    Weight,
 };
+use ferrotile_kernels::layers::wide::WideWeight;
 
 use super::StepNumber;
 use super::operand::{Operands, count, require_shape};
-use crate::{DType, Error, LaunchShape, Precision, Result, Stream, Tensor, View, Work};
+use crate::{DType, DeviceKind, Error, LaunchShape, Precision, Result, Stream, Tensor, View, Work};
 
 const OP: &str = "optimizer";
 
@@ -23,6 +28,10 @@ pub(crate) struct Parameters<'a> {
     /// Receives the new values in 16 bits. `cpu` has none.
     pub copy: Option<&'a mut Tensor>,
     pub gradients: &'a mut Tensor,
+    /// The elements to update: whole quads, and all of them on `cpu` or with clipping.
+    pub part: Range<usize>,
+    /// A weight among the others, if its gradient is still to be made.
+    pub wide: Option<PendingWeight<'a>>,
     /// The last parameter but for `biases`, if its gradient is still to be made; not on `cpu`.
     pub weight: Option<PendingWeight<'a>>,
     /// The last parameters, in order, whose gradients are still to be made.
@@ -37,7 +46,7 @@ pub(crate) struct PendingBias<'a> {
     pub output_gradient: View<'a>,
 }
 
-/// A narrow linear layer's weight, whose gradient the update multiplies out by itself.
+/// A linear layer's weight, whose gradient the update multiplies out by itself.
 pub(crate) struct PendingWeight<'a> {
     /// Where it starts among the parameters.
     pub start: usize,
@@ -64,9 +73,16 @@ pub(crate) struct Update<'a> {
 
 impl Update<'_> {
     pub fn run(self, stream: &Stream, of: Parameters<'_>, state: &mut [Tensor]) -> Result<()> {
-        let length = of.gradients.len() / 4 * 4;
+        let (length, part) = (of.gradients.len() / 4 * 4, of.part);
         let starts = of.weight.iter().map(|weight| weight.start);
-        let summed = starts.chain(of.biases.iter().map(|bias| bias.start)).fold(length, usize::min);
+        let summed =
+            starts.chain(of.biases.iter().map(|bias| bias.start)).fold(part.end, usize::min);
+        let is_whole = part == (0..length);
+        let needs_whole = self.clip.is_some() || stream.device().kind() == DeviceKind::Cpu;
+        let is_inside = part.start <= summed && part.end <= length;
+        if !is_inside || !(part.start | part.end).is_multiple_of(4) || needs_whole && !is_whole {
+            return Err(misplaced());
+        }
         require_shape(OP, "the learning rate", self.rate.shape(), &[1])?;
 
         let mut work = stream.work(OP)?;
@@ -82,9 +98,9 @@ impl Update<'_> {
             max_norm: self.clip.map_or(f32::INFINITY, |Clip(max_norm)| max_norm),
             copy_type: Float::F32,
             formula: self.formula,
-            quads: count(OP, summed / 4)?,
+            quads: count(OP, summed / 4)? - (part.start / 4) as u32,
             bias_blocks: 0,
-            unused: 0,
+            first_quad: (part.start / 4) as u32,
             weight: Weight::NONE,
             biases: [Bias::NONE; MAX_BIASES],
         };
@@ -97,6 +113,15 @@ impl Update<'_> {
             require_shape(OP, "the copy", copy.shape(), &[length])?;
             let written = operands.output(&copy.view_mut())?.activations();
             (args.copy, args.copy_type) = (written.base, written.float);
+        }
+        let mut wide = None;
+        if let Some(weight) = &of.wide {
+            let len = weight.pitch * weight.output_gradient.shape()[1];
+            let is_inside = part.start <= weight.start && weight.start + len <= summed;
+            if !is_inside || !weight.fits_tiles(stream) {
+                return Err(misplaced());
+            }
+            args.quads -= wide.insert(weight.declare_wide(&mut operands)?).quads;
         }
         let mut end = summed;
         if let Some(weight) = &of.weight {
@@ -116,21 +141,21 @@ impl Update<'_> {
             args.biases[index] = Bias { gradient, start, first_block, is_narrow, unused: 0 };
             args.bias_blocks += gradient.cols.div_ceil(COLS);
         }
-        if end != length {
+        if end != part.end {
             return Err(misplaced());
         }
-        if length == 0 {
+        if part.is_empty() {
             return Ok(());
         }
         let flops = if self.formula.method == Method::Sgd { 4 } else { 14 };
-        work.note_cost(flops * length as u64, (2 * arrays + 1) * 4 * length as u64);
+        work.note_cost(flops * part.len() as u64, (2 * arrays + 1) * 4 * part.len() as u64);
         // SAFETY: the operands are declared, and the quads, weight and biases lie inside them.
         unsafe {
             if work.is_cpu() {
                 cpu::update(&args, of.biases.len(), self.clip);
                 return Ok(());
             }
-            launch(&mut work, args, self.clip)
+            launch(&mut work, args, wide, self.clip)
         }
     }
 }
@@ -164,8 +189,13 @@ impl PendingWeight<'_> {
 
 /// # Safety
 ///
-/// `args` must describe operands declared to `work`.
-unsafe fn launch(work: &mut Work<'_>, mut args: OptimizeArgs, clip: Option<Clip>) -> Result<()> {
+/// `args` and `wide` must describe operands declared to `work`.
+unsafe fn launch(
+    work: &mut Work<'_>,
+    mut args: OptimizeArgs,
+    wide: Option<WideWeight>,
+    clip: Option<Clip>,
+) -> Result<()> {
     if clip.is_some() {
         let parts = Global::from_address(work.scratch(4 * clip::PARTS as usize)?);
         let sum = SumSquaresArgs { gradients: args.gradients, quads: args.quads.into(), parts };
@@ -176,6 +206,14 @@ unsafe fn launch(work: &mut Work<'_>, mut args: OptimizeArgs, clip: Option<Clip>
         args.squares = parts;
     }
     let blocks = args.bias_blocks + args.weight.blocks + args.quads.div_ceil(THREADS);
+    let shape = LaunchShape::linear(blocks + wide.map_or(0, |wide| wide.blocks), THREADS);
     // SAFETY: the caller's, and each quad has one thread.
-    unsafe { work.launch(&OPTIMIZE, LaunchShape::linear(blocks, THREADS), &args) }
+    unsafe {
+        match wide {
+            Some(wide) => {
+                work.launch(&OPTIMIZE_WIDE, shape, &OptimizeWideArgs { rest: args, wide })
+            }
+            None => work.launch(&OPTIMIZE, shape, &args),
+        }
+    }
 }
