@@ -122,17 +122,35 @@ pub fn load_matrices<const TRANSPOSE: bool>(row: Shared<[u32; 4]>) -> [u32; 4] {
     }
 }
 
+#[cfg(target_arch = "nvptx64")]
+macro_rules! stmatrix {
+    ($modifier:literal, $row:ident, $words:ident) => {
+        asm!(
+            concat!("stmatrix.sync.aligned.m8n8.x4", $modifier, ".shared.b16 [{}], {{{}, {}, {}, {}}};"),
+            in(reg32) $row.address(), in(reg32) $words[0], in(reg32) $words[1], in(reg32) $words[2],
+            in(reg32) $words[3], options(nostack),
+        )
+    };
+}
+
 /// `stmatrix`: the inverse of [`load_matrices`], without the transpose. Hopper and later.
 #[inline(always)]
 #[track_caller]
 pub fn store_matrices(row: Shared<[u32; 4]>, words: [u32; 4]) {
     instruction! {
         "stmatrix" needs Sm90a,
-        gpu: asm!(
-            "stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {{{}, {}, {}, {}}};",
-            in(reg32) row.address(), in(reg32) words[0], in(reg32) words[1], in(reg32) words[2],
-            in(reg32) words[3], options(nostack),
-        ),
+        gpu: stmatrix!("", row, words),
         sim: isa::store_matrices(row.address(), words),
+    }
+}
+
+/// [`store_matrices`], with each matrix transposed.
+#[inline(always)]
+#[track_caller]
+pub fn store_matrices_transposed(row: Shared<[u32; 4]>, words: [u32; 4]) {
+    instruction! {
+        "stmatrix" needs Sm90a,
+        gpu: stmatrix!(".trans", row, words),
+        sim: isa::store_matrices_transposed(row.address(), words),
     }
 }

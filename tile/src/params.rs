@@ -26,7 +26,7 @@ pub struct Product {
     pub groups: u32,
     /// 1 if the output is aligned, and needs no more than alpha, a row of bias and ReLU.
     pub stores_by_tma: u32,
-    /// 1 if the operands and the shape describe the transpose of the output. For tf32 alone.
+    /// 1 if the operands and the shape describe the transpose of the output.
     #[doc(hidden)]
     pub swapped: u32,
     /// 1 if B should pass through L2 and leave the room to A, whose band of tiles is read again.

@@ -71,12 +71,16 @@ pub struct Tiling {
     pub pingpong: bool,
     /// The blocks that share an SM; 1 by default. More need tiles of 64 rows, without ping-pong.
     pub blocks: u32,
+    /// Whether the host may exchange the operands, so that it serves as a tile of `n` by `m` too.
+    /// That takes a second copy of the stores, which a tf32 kernel always has.
+    #[doc(hidden)]
+    pub exchanges: bool,
 }
 
 impl Tiling {
     /// Tiles of `m` by `n`, and the defaults.
     pub const fn new(m: u32, n: u32) -> Self {
-        Self { m, n, stages: 4, pingpong: false, blocks: 1 }
+        Self { m, n, stages: 4, pingpong: false, blocks: 1, exchanges: false }
     }
 
     /// The producers need two warps, but it takes a warpgroup to hand registers to the consumers.
@@ -99,7 +103,7 @@ impl Tiling {
 
     /// Stops the build of a kernel that would hang or race on a GPU.
     const fn check(self) {
-        let Self { m, n, stages, pingpong, blocks } = self;
+        let Self { m, n, stages, pingpong, blocks, .. } = self;
         assert!(matches!(m, 64 | 128 | 192), "a tile has 64, 128 or 192 rows");
         assert!(m == 64 || !pingpong, "a ping-pong tile has 64 rows");
         assert!(matches!(n, 32..=256) && n % 32 == 0, "a tile has 32, 64, ... or 256 columns");
@@ -294,9 +298,9 @@ impl Tiling {
                         return;
                     }
                 }
-                let swapped = L::ARITHMETIC == Arithmetic::Tf32 && product.swapped != 0;
+                let may_swap = self.exchanges || L::ARITHMETIC == Arithmetic::Tf32;
                 let mut results = WarpTile::new(sums, buffers, &product.gemm, &tile, from.warp);
-                results.transposed = swapped;
+                results.transposed = may_swap && product.swapped != 0;
                 params.epilogue(&mut results);
                 backlog = params.store(results, L::HAS_SPARE_REGISTERS);
             } else {

@@ -86,6 +86,9 @@ fn matrices_load_transposed_and_store_back() {
         let plain = mma::load_matrices::<false>(row);
         assert_eq!(plain, [0, 1, 2, 3].map(|m| word(m, me() / 4, me() % 4, [8, 1])));
         mma::store_matrices(row, mma::load_matrices::<true>(row));
+        let transposed = row.load();
+        mma::store_matrices_transposed(row, plain);
+        assert_eq!(row.load(), transposed);
         out.cast().add(me().into()).store(row.load());
     };
     let expected: Vec<u32> = (0..128).map(|i| word(i / 32, i / 4 % 8, i % 4, [1, 8])).collect();

@@ -7,7 +7,12 @@ use rand::{RngExt, SeedableRng};
 
 use crate::{on_sim_and_cuda, tensor, values};
 
-on_sim_and_cuda!(every_hopper_plan_is_exact, every_kind_of_cluster_is_exact, stream_k_is_exact);
+on_sim_and_cuda!(
+    every_hopper_plan_is_exact,
+    every_kind_of_cluster_is_exact,
+    exchanged_operands_are_exact,
+    stream_k_is_exact,
+);
 
 /// Runs the plans that `wanted` accepts on small integers, and returns their texts.
 fn check_plans(
@@ -106,6 +111,20 @@ fn every_kind_of_cluster_is_exact(stream: &Stream) {
         "cluster swapped",
     ] {
         assert!(all.iter().any(|kind| kind.contains(part)), "no plan with {part}");
+    }
+}
+
+fn exchanged_operands_are_exact(stream: &Stream) {
+    // Each width of box, in each type, and an output that TMA cannot write.
+    for (shape, layout, arithmetic) in [
+        ([200, 72, 72], [false, true], (Precision::Bf16, DType::BF16)),
+        ([72, 136, 40], [true, false], (Precision::F16, DType::F16)),
+        ([40, 72, 40], [false, false], (Precision::Tf32, DType::BF16)),
+        ([40, 72, 40], [false, true], (Precision::Bf16, DType::F32)),
+        ([40, 67, 40], [false, true], (Precision::Bf16, DType::BF16)),
+    ] {
+        let is_plain = |text: &str| text.split(' ').nth(1) == Some("swapped");
+        assert!(!check_plans(stream, shape, layout, arithmetic, is_plain).is_empty());
     }
 }
 

@@ -151,11 +151,27 @@ pub fn load_matrices(row: u32, transpose: bool) -> [u32; 4] {
 /// `stmatrix.sync.aligned.m8n8.x4.b16`
 #[track_caller]
 pub fn store_matrices(row: u32, words: [u32; 4]) {
+    store_either_way(row, words, false);
+}
+
+/// `stmatrix.sync.aligned.m8n8.x4.trans.b16`
+#[track_caller]
+pub fn store_matrices_transposed(row: u32, words: [u32; 4]) {
+    store_either_way(row, words, true);
+}
+
+#[track_caller]
+fn store_either_way(row: u32, words: [u32; 4], transpose: bool) {
     step(|machine| {
         if machine.meet_whole_warp("stmatrix", words)? {
             let Warp { brought, results: rows, .. } = machine.warp();
             for (lane, row) in rows.iter_mut().enumerate() {
-                *row = std::array::from_fn(|t| brought[4 * (lane % 8) + t][lane / 8]);
+                let (matrix, r) = (lane / 8, lane % 8);
+                let half = |g: usize| brought[4 * g + r / 2][matrix] >> (16 * (r % 2)) & 0xffff;
+                *row = std::array::from_fn(|t| match transpose {
+                    true => half(2 * t) | half(2 * t + 1) << 16,
+                    false => brought[4 * r + t][matrix],
+                });
             }
         }
         Ok(())

@@ -32,7 +32,7 @@ pub use mbarrier::{
     mbarrier_wait_for_blocks,
 };
 pub use memory::{accept_garbage, load_global, load_shared, store_global, store_shared};
-pub use mma::{Format, load_matrices, mma, store_matrices};
+pub use mma::{Format, load_matrices, mma, store_matrices, store_matrices_transposed};
 pub use position::{block_dim, block_idx, cluster_rank, grid_dim, shared_base, thread_idx};
 pub use print::print_line;
 pub use remote::{copy_to_block, load_remote, map_to_block, store_remote};

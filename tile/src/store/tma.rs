@@ -9,14 +9,11 @@ use super::{BOX_BYTES, ROWS, Staging, WarpTile};
 use crate::shared::{ROW_BYTES, TmaBox, panel_bytes, swizzled};
 use crate::{Epilogue, Float, StandardEpilogue};
 
-/// The box that the output's tensor map must have, if TMA can write it at all.
-pub const fn output_box(tile_n: u32, float: Float, transposed: bool) -> Option<TmaBox> {
-    let swizzle = panel_bytes(tile_n, float.bytes());
-    match (transposed, float) {
-        (false, _) => Some(TmaBox { inner: swizzle / float.bytes(), outer: ROWS, swizzle }),
-        (true, Float::F32) => Some(TmaBox { inner: ROWS, outer: 32, swizzle: 4 * ROWS }),
-        (true, Float::Bf16 | Float::F16) => None,
-    }
+/// The box that the output's tensor map must have.
+pub const fn output_box(tile_n: u32, float: Float, transposed: bool) -> TmaBox {
+    let cols = panel_bytes(tile_n, float.bytes()) / float.bytes();
+    let [inner, outer] = if transposed { [ROWS, cols] } else { [cols, ROWS] };
+    TmaBox { inner, outer, swizzle: inner * float.bytes() }
 }
 
 /// A lane's part of one box of 16-bit results: four words for each 16 columns.
@@ -90,7 +87,8 @@ impl<const R: usize> WarpTile<R> {
     fn store_16_bit(&self, c: Tensor, may_hold: bool, pack: impl Fn(f32, f32) -> u32) -> Backlog {
         let (width, mut backlog) = (panel_bytes(2 * R as u32, 2), Backlog::EMPTY);
         // A lane has a word in each 8 bytes of a box's width.
-        let (words, may_hold) = (width as usize / 8, may_hold && width == ROW_BYTES && R > 64);
+        let words = width as usize / 8;
+        let may_hold = may_hold && width == ROW_BYTES && R > 64 && !self.transposed;
         for index in 0..R / 2 / words {
             let mut packed: Packed = [[0; 4]; 4];
             for i in 0..words {
@@ -99,6 +97,7 @@ impl<const R: usize> WarpTile<R> {
             }
             match index.checked_sub(2) {
                 Some(place) if may_hold => backlog.boxes[place] = packed,
+                _ if self.transposed => self.staging.store_transposed(c, index, width, packed),
                 _ => self.staging.store_packed(c, index, width, packed),
             }
         }
@@ -115,6 +114,17 @@ impl Staging {
             mma::store_matrices(buffer.add(at).cast(), packed[i as usize]);
         }
         self.store_box(c, buffer, [left + width / 2 * index as u32, top]);
+    }
+
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    fn store_transposed(&self, c: Tensor, index: usize, width: u32, packed: Packed) {
+        let (buffer, [_, top, left]) = (self.next_box(index), self.corner);
+        for i in 0..width / 32 {
+            let col = 16 * i + self.lane / ROWS * 8 + self.lane % 8;
+            let at = swizzled(2 * ROWS, col, self.lane / 8 % 2 * 16);
+            mma::store_matrices_transposed(buffer.add(at).cast(), packed[i as usize]);
+        }
+        self.store_box(c, buffer, [top, left + width / 2 * index as u32]);
     }
 
     #[inline(always)]

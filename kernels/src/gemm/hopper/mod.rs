@@ -63,19 +63,20 @@ macro_rules! table {
 pub static KERNELS: &[GemmKernel] = table! {
     [rung!(128 x 128), rung!(128 x 192)]
     Bf16 F16 Tf32       => { 128 x 256, stages: 4 }
-    Bf16 F16 Tf32       => { 128 x 224, stages: 4 }
-    Bf16 F16 Tf32 Split => { 128 x 192, stages: 4 }
-    Bf16 F16 Tf32       => { 128 x 160, stages: 5 }
+    Bf16 F16 Tf32       => { 128 x 224, stages: 4, exchanges: true }
+    Bf16 F16 Tf32       => { 128 x 192, stages: 4, exchanges: true }
+    Split               => { 128 x 192, stages: 4 }
+    Bf16 F16 Tf32       => { 128 x 160, stages: 5, exchanges: true }
     Bf16 F16            => { 192 x 96, stages: 4 }
     Bf16 F16 Tf32 Split => { 128 x 128, stages: 6 }
-    Bf16 F16 Tf32       => { 128 x 96, stages: 6 }
+    Bf16 F16 Tf32       => { 128 x 96, stages: 6, exchanges: true }
     Bf16 F16 Tf32       => { 128 x 64, stages: 8 }
     Bf16 F16 Tf32 Split => { 64 x 128, stages: 8 }
     Bf16 F16 Tf32       => { 64 x 128 shallow, stages: 4, blocks: 2 }
-    Bf16 F16 Tf32       => { 64 x 96, stages: 8 }
+    Bf16 F16 Tf32       => { 64 x 96, stages: 8, exchanges: true }
     Bf16 F16            => { 64 x 64 deep, stages: 12 }
     Bf16 F16 Tf32       => { 64 x 64, stages: 4, blocks: 2 }
-    Bf16 F16 Tf32       => { 64 x 32, stages: 8, blocks: 2 }
+    Bf16 F16 Tf32       => { 64 x 32, stages: 8, blocks: 2, exchanges: true }
     Bf16 F16 Tf32       => { 64 x 256 pingpong, stages: 4, pingpong: true }
     Bf16 F16            => { streamk 128 x 256, stages: 4 }
     Tf32                => { streamk 128 x 192, stages: 4 }

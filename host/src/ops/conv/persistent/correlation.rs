@@ -50,10 +50,8 @@ impl<A> Persistent<A> {
             && problem.gate.is_none()
             && problem.output.is_near()
             && problem.output.has_runs_of(16 / float.bytes() as usize);
-        let flat = problem.output.flattened().filter(|_| is_plain);
-        let Some((flat, by)) = flat.zip(output_box(self.entry.tile[1], float, false)) else {
-            return Ok(None);
-        };
+        let Some(flat) = problem.output.flattened().filter(|_| is_plain) else { return Ok(None) };
+        let by = output_box(self.entry.tile[1], float, false);
         let element = match float {
             Float::Bf16 | Float::F16 => TensorMapElement::F16,
             Float::F32 => TensorMapElement::F32,

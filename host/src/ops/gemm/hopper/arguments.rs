@@ -23,7 +23,7 @@ pub(super) fn of(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile
     let a = maps::whole_and_edge(work, sides[0], m, cluster[1], kernel)?;
     let b = maps::whole_and_edge(work, sides[1], n, cluster[0], kernel)?;
 
-    let by_tma = output.for_tma().and_then(|c| Some((c, store::output_box(n, c.float, swapped)?)));
+    let by_tma = output.for_tma().map(|c| (c, store::output_box(n, c.float, swapped)));
     let [rows, cols] = output.size;
     let c_map = by_tma.map(|(c, size)| maps::output(work, c, [outputs, rows, cols], size));
     Ok(tile::Product {
@@ -45,7 +45,7 @@ pub(super) fn of_plain(work: &Work<'_>, plan: &Plan, product: &Product) -> Resul
     let slots = plan.cluster_slots(work.info()) * plan.kernel.info.min_blocks;
     let is_small = plan.kernel.tile[1] <= store::WIDEST_AT_ONCE && args.groups <= slots;
     let is_16_bit = product.output.c.float.bytes() == 2;
-    Ok(match args.stores_by_tma != 0 && is_small && is_16_bit {
+    Ok(match args.stores_by_tma != 0 && is_small && is_16_bit && !plan.swapped {
         true => tile::Product { stores_by_tma: 0, stores_at_once: 1, ..args },
         false => args,
     })

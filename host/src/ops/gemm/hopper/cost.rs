@@ -46,6 +46,8 @@ const CROSSING_RATE: Constant = constant("crossing rate", 18.0);
 
 /// The bytes a nanosecond that TMA writes.
 const TMA_STORE_RATE: Constant = constant("TMA store rate", 188.0);
+/// What each of its short rows adds to that, in nanoseconds, when the tile is transposed.
+const TRANSPOSED_ROW: Constant = constant("transposed row", 0.2);
 /// The elements a nanosecond that threads write, with one warpgroup to a tile and with more: in
 /// runs of four, and one at a time.
 const RUN_RATES: [Constant; 2] = [constant("run rate", 4.8), constant("tall run rate", 12.0)];
@@ -137,6 +139,9 @@ fn store_time(plan: &Plan, model: &Model<'_>) -> f32 {
     // The blocks that add up their splits also share the writing.
     let writers = (plan.splits / plan.parts()).min(plan.kernel.tile[0] / 16) as f32;
     let alone = match cost::store(plan) {
+        (Store::Tma, bytes) if plan.swapped => {
+            bytes as f32 / model.get(TMA_STORE_RATE) + model.get(TRANSPOSED_ROW) / 16.0
+        }
         (Store::Tma, bytes) => bytes as f32 / model.get(TMA_STORE_RATE),
         (Store::Runs, _) => 1.0 / model.get(RUN_RATES[tall]),
         (Store::Elements, _) => 1.0 / model.get(ELEMENT_RATES[tall]),

@@ -30,9 +30,9 @@ pub(in crate::ops::gemm) fn store(plan: &Plan) -> Option<Store> {
     runs_on_twin.then(|| if stores_by_tma(plan) { Store::Tma } else { Store::Elements })
 }
 
-/// Only f32 can be transposed on the way out.
+/// Only an old output of f32 can be read transposed.
 fn stores_by_tma(Plan { class, swapped, .. }: &Plan) -> bool {
-    (class.store == Store::Tma || class.accumulates) && (!swapped || class.c_bytes == 4)
+    class.store == Store::Tma || class.accumulates && (!swapped || class.c_bytes == 4)
 }
 
 /// # Safety
@@ -49,6 +49,7 @@ pub(in crate::ops::gemm) unsafe fn launch(
     product.output = Output { beta: 0.0, ..output };
     let mut params = Extended { product: arguments::of(work, plan, &product)?, places };
     params.product.gemm.epilogue.beta = output.beta;
+    params.product.stores_by_tma &= u32::from(stores_by_tma(plan));
     // SAFETY: the caller's, and the kernel is laid out like the plan's.
     unsafe { work.launch(&twin.kernel, arguments::launch_shape(plan, work.info()), &params) }
 }

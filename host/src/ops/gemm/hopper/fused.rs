@@ -142,10 +142,8 @@ pub(in crate::ops::gemm) unsafe fn launch(
         let kept = Some(layer.kept()).filter(|kept| !kept.matrix.base.is_null());
         let kept =
             kept.and_then(|kept| kept.starting_at([0, first]).with_aligned_rows([rows, cols]));
-        match kept.zip(output_box(n, layer.c.float, false)) {
-            Some((kept, by)) => maps::output(work, kept, [1, rows, cols], by),
-            None => Ok(TensorMap::default()),
-        }
+        let by = output_box(n, layer.c.float, false);
+        kept.map_or(Ok(TensorMap::default()), |kept| maps::output(work, kept, [1, rows, cols], by))
     };
     let second = if layer.is_gated() { cols } else { 0 };
     let mut params = Fused {

@@ -14,9 +14,10 @@ const CLUSTER_SIZES: [u32; 5] = [1, 2, 3, 4, 8];
 /// `plain` with each order of the operands and each cluster that is worth trying. Every one of these
 /// finishes its sums in one launch.
 pub(super) fn arrangements(plain: Plan, tiling: Tiling, card: &DeviceInfo) -> Vec<Plan> {
-    // Exchanging the operands pays only to make an n-major B the one that may be.
-    let may_swap = plain.kernel.precision == Precision::Tf32
-        && plain.class.sides[1].aligned == Some(Major::Mn);
+    // Exchanging the operands turns the tile round, and in tf32 spares an n-major B its copy.
+    let may_swap = tiling.exchanges
+        || plain.kernel.precision == Precision::Tf32
+            && plain.class.sides[1].aligned == Some(Major::Mn);
     let mut plans = Vec::new();
     for swapped in [false, true].into_iter().filter(|&swapped| may_swap || !swapped) {
         for (cluster, size) in CLUSTERS.into_iter().flat_map(|c| CLUSTER_SIZES.map(|s| (c, s))) {
