@@ -57,6 +57,12 @@ pub trait MainLoop {
     fn run<const R: usize>(from: &mut Pipeline, steps: u32, meanwhile: impl Fn()) -> Fragment<R>;
 }
 
+/// Lets a closure carry `#[inline(always)]`, which stable Rust takes only on an argument.
+#[inline(always)]
+fn inlined<F>(closure: F) -> F {
+    closure
+}
+
 /// One consumer warp's view of the stages, each a tile of A and then one of B.
 pub struct Pipeline {
     /// Its place in the ring.
@@ -115,27 +121,73 @@ impl Pipeline {
         }
     }
 
-    /// Tensor cores truncate as they add. This moves their sums to ordinary registers after every
-    /// `interval` stages. `start` begins a stage's products, and is told whether to keep the sums.
+    /// Tensor cores truncate as they add. This moves their sums to ordinary registers after the
+    /// `first` stages, and then after every `interval`. `start` begins a stage's products, and is
+    /// told whether to keep the sums.
     #[inline(always)]
     pub fn promoting<const R: usize>(
         &mut self,
-        [mut steps, interval]: [u32; 2],
+        [mut steps, mut first, interval]: [u32; 3],
         start: impl Fn(&Self, &mut Sums<R>, &Stage, bool),
     ) -> Fragment<R> {
         let (mut totals, mut sums) = ([0.0; R], Sums::default());
         while steps != 0 {
             let part = self.overlap(
                 &mut sums,
-                steps.min(interval),
+                steps.min(first),
                 #[inline(always)]
                 |this, sums, stage, step| start(this, sums, stage, step != 0),
                 || (),
             );
             partials::add(&mut totals, part.0);
-            steps -= steps.min(interval);
+            (steps, first) = (steps - steps.min(first), interval);
         }
         Fragment(totals)
+    }
+
+    /// [`Self::promoting`] with no pause for the tensor cores, where there is room for two sets of
+    /// sums: they fill one while `promote` takes the other. That is also told the step that has just
+    /// begun, if any has, and at step 0 it is given zeros.
+    #[inline(always)]
+    pub fn alternating<const R: usize>(
+        &mut self,
+        [steps, interval]: [u32; 2],
+        start: impl Fn(&Self, &mut Sums<R>, &Stage, bool),
+        mut promote: impl FnMut(Fragment<R>, Option<u32>),
+    ) {
+        let (mut step, mut previous) = (0u32, None);
+        let mut fill = inlined(
+            #[inline(always)]
+            |own: &mut Sums<R>, other: &mut Sums<R>| {
+                let mut begin = inlined(
+                    #[inline(always)]
+                    |keep| {
+                        let stage = self.ring.wait();
+                        start(self, own, &stage, keep);
+                        own.wait::<1>();
+                        self.release(previous.replace(stage));
+                    },
+                );
+                let end = steps.min(step.saturating_add(interval));
+                begin(false);
+                promote(other.fragment(), Some(step));
+                step += 1;
+                while interval != 1 && step < end {
+                    begin(true);
+                    step += 1;
+                }
+                // If the two ways on met again, `ptxas` would serialise the products.
+                if step == steps {
+                    own.wait::<0>();
+                    self.release(previous.take());
+                    promote(own.fragment(), None);
+                    return false;
+                }
+                true
+            },
+        );
+        let (mut even, mut odd) = (Sums::default(), Sums::default());
+        while fill(&mut even, &mut odd) && fill(&mut odd, &mut even) {}
     }
 
     #[inline(always)]

@@ -5,22 +5,26 @@
 
 use ferrotile_device::math::fma;
 use ferrotile_device::mma::{E4m3, Operand};
-use ferrotile_device::warp;
 use ferrotile_tile::main_loop::{Arithmetic, Pipeline};
 use ferrotile_tile::ring::Stage;
 use ferrotile_tile::{
     Float, Fragment, MainLoop, Matrix, Params, Persistent, Product, Sums, Tile, Values, persistent,
 };
 
-use super::{BLOCK, Scales};
+use super::Scales;
+use super::block_scales::BlockScales;
 
-/// Leaves the sums with the tensor cores to the end.
-pub enum Fp8 {}
+/// The most sums of which a thread has registers for three sets.
+const MOST_ALTERNATING: usize = 64;
 
-impl MainLoop for Fp8 {
+/// Leaves the sums with the tensor cores to the end, unless its parameter is [`Promoting`]. Only
+/// `FAST`, which is not, has registers to spare.
+pub enum Fp8<const FAST: bool = false> {}
+
+impl<const FAST: bool> MainLoop for Fp8<FAST> {
     const ARITHMETIC: Arithmetic = Arithmetic::E4m3;
     const ELEMENT_BYTES: u32 = 1;
-    const HAS_SPARE_REGISTERS: bool = true;
+    const HAS_SPARE_REGISTERS: bool = FAST;
 
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     fn run<const R: usize>(from: &mut Pipeline, steps: u32, meanwhile: impl Fn()) -> Fragment<R> {
@@ -125,7 +129,20 @@ impl Promoting for Promoted {
         from: &mut Pipeline,
         (_, steps): (&Tile, u32),
     ) -> Fragment<R> {
-        from.promoting([steps, self.0.interval], start::<A, B, R>)
+        let interval = self.0.interval;
+        if R > MOST_ALTERNATING {
+            // Out of step with each other, one warpgroup multiplies while the other promotes.
+            let first = if from.warp / 4 == 1 { interval.div_ceil(2) } else { interval };
+            return from.promoting([steps, first, interval], start::<A, B, R>);
+        }
+        let mut totals = Fragment::ZERO;
+        from.alternating(
+            [steps, interval],
+            start::<A, B, R>,
+            #[inline(always)]
+            |part, _| totals.update(|index, total| total + part[index]),
+        );
+        totals
     }
 }
 
@@ -159,35 +176,26 @@ impl Promoting for Blockwise {
         from: &mut Pipeline,
         (tile, steps): (&Tile, u32),
     ) -> Fragment<R> {
-        let (shape, [a, b]) = (&self.product().gemm.shape, &self.0.scales);
-        // Sums past an edge borrow the last scale.
-        let top = tile.row + 16 * from.warp;
-        let row = |i| (top + Fragment::<R>::position(warp::lane(), [i, 0])[0]).min(shape.m - 1);
-        let (rows, col) = ([row(0), row(1)], tile.col.min(shape.n - 1));
-        let load = |step: u32| {
-            let k = tile.k_start + step.min(steps - 1) * BLOCK;
-            [a.load(rows[0], k), a.load(rows[1], k), b.load(col, k)]
-        };
-        let (mut totals, mut sums, mut next) = (Fragment::ZERO, Sums::<R>::default(), load(0));
-        for step in 0..steps {
-            // The next scales have a whole stage in which to arrive.
-            let scales = [next[0] * next[2], next[1] * next[2]];
-            next = load(step + 1);
-            let part = from.overlap(
-                &mut sums,
-                1,
-                #[inline(always)]
-                |from, sums, stage, _| start::<A, B, R>(from, sums, stage, false),
-                || (),
-            );
-            totals.update(|index, total| fma(part[index], scales[index[0]], total));
-        }
+        let shape = &self.product().gemm.shape;
+        let mut scales = BlockScales::new(&self.0.scales, shape, tile, from.warp);
+        let (mut totals, mut factors) = (Fragment::ZERO, [0.0; 2]);
+        from.alternating(
+            [steps, 1],
+            start::<A, B, R>,
+            #[inline(always)]
+            |part, begun| {
+                totals.update(|index, total| fma(part[index], factors[index[0]], total));
+                if let Some(step) = begun {
+                    factors = scales.next(step);
+                }
+            },
+        );
         totals
     }
 }
 
 /// Without promotion there are registers for the largest tile.
-pub static FAST: Persistent<Scaled> = persistent!("fp8_fast_128x256", Fp8, Scaled, 128 x 256);
+pub static FAST: Persistent<Scaled> = persistent!("fp8_fast_128x256", Fp8<true>, Scaled, 128 x 256);
 
 /// The first is for few rows.
 pub static PROMOTED: [Persistent<Promoted>; 3] = [

@@ -3,6 +3,8 @@
 //! `hopper` and `e5m2` multiply them on the tensor cores. `convert` makes such operands, and turns
 //! them back into f32 for the products that those do not cover.
 
+#[cfg(feature = "hopper")]
+mod block_scales;
 #[cfg(feature = "basic")]
 pub mod convert;
 #[cfg(feature = "hopper")]

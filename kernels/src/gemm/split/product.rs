@@ -31,7 +31,7 @@ pub(super) fn sum_pairs<T: Operand, const R: usize>(
     pairs: [[u32; 2]; 6],
 ) -> Fragment<R> {
     from.promoting(
-        [steps, 2],
+        [steps, 2, 2],
         #[inline(always)]
         |from, sums, stage, keep| {
             let (a, b) = from.operands::<T, false, false>(stage, 2 * R);

@@ -1,5 +1,7 @@
 //! Chooses and launches one of the persistent kernels on 8-bit floats.
 
+use std::slice::from_ref;
+
 use ferrotile_kernels::dtype::Float;
 use ferrotile_kernels::gemm::fp8::convert::Quantized;
 use ferrotile_kernels::gemm::fp8::e5m2::{self, WithE5m2};
@@ -7,20 +9,22 @@ use ferrotile_kernels::gemm::fp8::hopper::{
     BLOCKWISE, Blockwise, FAST, PROMOTED, Promoted, Scaled,
 };
 use ferrotile_kernels::gemm::fp8::{BLOCK, Format};
-use ferrotile_kernels::gemm::{GemmArgs, Matrix, Shape};
+use ferrotile_kernels::gemm::{GemmArgs, Major, Matrix, Shape};
 use ferrotile_tile::{self as tile, BAND_ROWS, Cluster, Tiling, store};
 
+use super::arguments::launch_shape;
 use super::maps;
+use crate::ops::gemm::MatmulKernel;
+use crate::ops::gemm::dispatch::{self, CHOSEN};
 use crate::ops::gemm::fp8::ScaledProduct;
-use crate::ops::gemm::problem::{ALIGNMENT, STRIDE_LIMIT};
+use crate::ops::gemm::plan::Plan;
+use crate::ops::gemm::problem::{ALIGNMENT, Class, Operand, STRIDE_LIMIT, SideClass, Store};
 use crate::{
-    Arch, DeviceInfo, LaunchShape, Result, TensorMap, TensorMapElement, TensorMapSpec, Work,
+    Arch, DeviceInfo, Precision, Result, TensorMap, TensorMapElement, TensorMapSpec, Work,
 };
 
 /// The stages between promotions for a bf16 output, whose own rounding is still far coarser.
 const BF16_INTERVAL: u32 = 4;
-/// The fewest stages that are worth a split of k.
-const SPLIT_STAGES: u32 = 4;
 
 /// Whether these kernels can run `product`.
 pub(in crate::ops::gemm) fn covers(product: &ScaledProduct, card: &DeviceInfo) -> bool {
@@ -54,93 +58,72 @@ fn stored(&Quantized { values, size: [rows, k], .. }: &Quantized) -> Matrix {
     }
 }
 
-/// How the blocks of one kernel cover a product.
-#[derive(Clone, Copy)]
-struct Layout {
-    tiling: Tiling,
-    /// The tiles of a cluster, down and across.
-    cluster: [u32; 2],
-    splits: u32,
-    stages_per_split: u32,
-    groups: u32,
-    /// How many groups the busiest cluster takes.
-    rounds: u32,
+/// The best plan for one of `kernels`. A stage has the bytes and the time of a stage of bf16, so
+/// this is the plan of a bf16 product with half the k, on the plain kernel with the same tile.
+fn plan<P>(
+    product: &ScaledProduct,
+    card: &DeviceInfo,
+    kernels: &'static [tile::Persistent<P>],
+) -> Result<Plan> {
+    let (output, precision) = (&product.output, Precision::Bf16);
+    let side = |rows| SideClass { rows, matrices: 1, float: Float::Bf16, aligned: Some(Major::K) };
+    let class = Class {
+        sides: output.size.map(side),
+        k: product.sides[0].size[1].div_ceil(2),
+        batch: 1,
+        outer: 1,
+        precision,
+        store: Store::of(output),
+        accumulates: false,
+        c_bytes: output.c.float.bytes(),
+    };
+    CHOSEN.choose(card, &class, Some(kernels.as_ptr().addr()), || {
+        let twin = |Tiling { m, n, .. }| MatmulKernel::find(&format!("hopper-{m}x{n}"), precision);
+        let twins = kernels.iter().map(|entry| twin(entry.tiling)).collect::<Result<Vec<_>>>()?;
+        let mut plans = dispatch::ranked(twins.iter().map(|twin| twin.0), &class, card);
+        // The scales need whole sums, with the operands in their places.
+        plans.retain(|plan| {
+            plan.parts() == 1 && !plan.swapped && plan.cluster[0] * plan.cluster[1] <= 2
+        });
+        Ok(plans)
+    })
 }
 
-impl Layout {
-    fn new(tiling: Tiling, product: &ScaledProduct, card: &DeviceInfo) -> Self {
-        let ([m, n], stages) = (product.output.size, product.sides[0].size[1].div_ceil(BLOCK));
-        let (down, across) = (m.div_ceil(tiling.m), n.div_ceil(tiling.n));
-        let can_split = |&splits: &u32| {
-            // Clusters of four leave an eleventh of the SMs idle.
-            down * across <= (card.sm_count - card.sm_count / 11) / splits
-                && stages >= splits * SPLIT_STAGES
-                && (splits - 1) * stages.div_ceil(splits) < stages
-                && tiling.can_add(splits)
-        };
-        let splits = [4, 2].into_iter().find(can_split).unwrap_or(1);
-        // Pairs share loads, unless one of a pair would often have nothing to do.
-        let pairs = |tiles: u32| tiles.is_multiple_of(2) || tiles > 16;
-        let cluster = match splits == 1 && card.sm_count > 1 && m > 64 {
-            true if pairs(down) => [2, 1],
-            true if pairs(across) => [1, 2],
-            _ => [1, 1],
-        };
-        let groups = down.div_ceil(cluster[0]) * across.div_ceil(cluster[1]);
-        let rounds = groups.div_ceil(card.sm_count / (cluster[0] * cluster[1] * splits));
-        Self { tiling, cluster, splits, stages_per_split: stages.div_ceil(splits), groups, rounds }
-    }
-
-    /// An estimate in no particular unit: a stage takes as long as its products and its loads
-    /// together, and a tile's start and end as long as two stages.
-    fn cost(&self) -> u64 {
-        let Tiling { m, n, .. } = self.tiling;
-        let stage = m * n + 32 * (m + n);
-        u64::from(self.rounds) * u64::from(self.stages_per_split + 2) * u64::from(stage)
-    }
-
-    fn launch_shape(&self) -> LaunchShape {
-        let size = self.cluster[0] * self.cluster[1] * self.splits;
-        let blocks = self.groups.div_ceil(self.rounds) * size;
-        LaunchShape::linear(blocks, self.tiling.threads()).with_cluster(size)
-    }
-
-    fn params(&self, work: &Work<'_>, product: &ScaledProduct) -> Result<Scaled> {
-        let (Self { tiling, cluster, .. }, ScaledProduct { sides: [a, b], output, .. }) =
-            (self, product);
-        let ([m, n], k) = (output.size, a.size[1]);
-        let by_tma =
-            output.for_tma().and_then(|c| Some((c, store::output_box(tiling.n, c.float, false)?)));
-        let c = by_tma.map(|(c, size)| maps::output(work, c, [1, m, n], size));
-        let group = [tiling.m * cluster[0], tiling.n * cluster[1], BLOCK];
-        let (bytes, l2) = (|rows| u64::from(rows) * u64::from(k), work.info().l2_bytes as u64);
-        let b_passes = bytes(n) > l2 / 2 && bytes(m.min(BAND_ROWS)) < l2 / 3 && m < k;
-        let interval = match output.c.float {
-            _ if product.fast_accum => u32::MAX,
-            Float::Bf16 => BF16_INTERVAL,
-            Float::F32 | Float::F16 => 1,
-        };
-        let product = tile::Product {
-            operands: [
-                whole_and_edge(work, a, tiling.m / cluster[1])?,
-                whole_and_edge(work, b, tiling.n / cluster[0])?,
-            ],
-            c: c.transpose()?.unwrap_or_default(),
-            gemm: GemmArgs {
-                a: stored(a),
-                b: stored(b).transposed(),
-                shape: Shape::new([m, n, k], 1, 1, group),
-                epilogue: output.epilogue(),
-            },
-            cluster: Cluster::new(*cluster, self.splits, self.stages_per_split * BLOCK),
-            groups: self.groups,
-            stores_by_tma: by_tma.is_some().into(),
-            swapped: 0,
-            b_passes: b_passes.into(),
-            stores_at_once: 0,
-        };
-        Ok(Scaled { product, scales: [a.scales, b.scales], interval, unused: [0; 3] })
-    }
+fn params(work: &Work<'_>, plan: &Plan, product: &ScaledProduct) -> Result<Scaled> {
+    let ScaledProduct { sides: [a, b], output, .. } = product;
+    let ([m, n], k) = (output.size, a.size[1]);
+    let ([height, width, _], cluster) = (plan.kernel.tile, plan.cluster);
+    let c_map =
+        |c: Operand| maps::output(work, c, [1, m, n], store::output_box(width, c.float, false));
+    let c = output.for_tma().map(c_map).transpose()?;
+    let group = [height * cluster[0], width * cluster[1], BLOCK];
+    let (bytes, l2) = (|rows| u64::from(rows) * u64::from(k), work.info().l2_bytes as u64);
+    let b_passes = bytes(n) > l2 / 2 && bytes(m.min(BAND_ROWS)) < l2 / 3 && m < k;
+    let interval = match output.c.float {
+        _ if product.fast_accum => u32::MAX,
+        Float::Bf16 => BF16_INTERVAL,
+        Float::F32 | Float::F16 => 1,
+    };
+    let product = tile::Product {
+        operands: [
+            whole_and_edge(work, a, height / cluster[1])?,
+            whole_and_edge(work, b, width / cluster[0])?,
+        ],
+        c: c.unwrap_or_default(),
+        gemm: GemmArgs {
+            a: stored(a),
+            b: stored(b).transposed(),
+            shape: Shape::new([m, n, k], 1, 1, group),
+            epilogue: output.epilogue(),
+        },
+        cluster: Cluster::new(cluster, plan.splits, plan.steps() * BLOCK),
+        groups: plan.groups() as u32,
+        stores_by_tma: c.is_some().into(),
+        swapped: 0,
+        b_passes: b_passes.into(),
+        stores_at_once: 0,
+    };
+    Ok(Scaled { product, scales: [a.scales, b.scales], interval, unused: [0; 3] })
 }
 
 /// An operand in boxes of `slice` rows, and in boxes of the rows that those leave.
@@ -156,14 +139,6 @@ fn whole_and_edge(work: &Work<'_>, side: &Quantized, slice: u32) -> Result<[Tens
     Ok([whole, if rows.is_multiple_of(slice) { whole } else { map(rows % slice)? }])
 }
 
-fn cheapest<P>(
-    kernels: &'static [tile::Persistent<P>],
-    layout: impl Fn(Tiling) -> Layout,
-) -> (&'static tile::Persistent<P>, Layout) {
-    let laid_out = kernels.iter().map(|kernel| (kernel, layout(kernel.tiling)));
-    laid_out.min_by_key(|(_, layout)| layout.cost()).expect("no table is empty")
-}
-
 /// # Safety
 ///
 /// The matrices must be declared to `work`, the output must overlap nothing and not be empty, and
@@ -172,46 +147,45 @@ pub(in crate::ops::gemm) unsafe fn launch(
     work: &mut Work<'_>,
     product: &ScaledProduct,
 ) -> Result<()> {
-    if product.sides.iter().any(|side| side.format == Format::E5m2) {
-        // SAFETY: the caller's.
-        return unsafe {
-            match is_blockwise(product) {
-                true => launch_with_e5m2(work, product, &e5m2::BLOCKWISE, Blockwise),
-                false => launch_with_e5m2(work, product, &e5m2::PROMOTED, Promoted),
-            }
-        };
-    }
-    let layout = |tiling| Layout::new(tiling, product, work.info());
-    if is_blockwise(product) {
-        let (best, layout) = cheapest(&BLOCKWISE, layout);
-        let params = Blockwise(layout.params(work, product)?);
-        // SAFETY: the caller's, and the layout is this kernel's.
-        return unsafe { work.launch(&best.kernel, layout.launch_shape(), &params) };
-    }
-    let (fast, (best, layout)) = (layout(FAST.tiling), cheapest(&PROMOTED, layout));
-    // SAFETY: likewise.
+    let formats = product.sides.map(|side| side.format);
+    // SAFETY: the caller's, and each list of kernels suits the product's formats and scales.
     unsafe {
-        if product.fast_accum && fast.cost() <= layout.cost() {
-            let params = fast.params(work, product)?;
-            return work.launch(&FAST.kernel, fast.launch_shape(), &params);
+        match (formats.contains(&Format::E5m2), is_blockwise(product)) {
+            (true, true) => launch_best(work, product, from_ref(&e5m2::BLOCKWISE), |scaled| {
+                WithE5m2 { inner: Blockwise(scaled), formats, unused: 0 }
+            }),
+            (true, false) => launch_best(work, product, from_ref(&e5m2::PROMOTED), |scaled| {
+                WithE5m2 { inner: Promoted(scaled), formats, unused: 0 }
+            }),
+            (false, true) => launch_best(work, product, &BLOCKWISE, Blockwise),
+            (false, false) if product.fast_accum && takes_fast(product, work.info())? => {
+                launch_best(work, product, from_ref(&FAST), |scaled| scaled)
+            }
+            (false, false) => launch_best(work, product, &PROMOTED, Promoted),
         }
-        let params = Promoted(layout.params(work, product)?);
-        work.launch(&best.kernel, layout.launch_shape(), &params)
     }
+}
+
+/// Whether the tile that only `fast_accum` allows is also the best.
+fn takes_fast(product: &ScaledProduct, card: &DeviceInfo) -> Result<bool> {
+    Ok(plan(product, card, from_ref(&FAST))?.nanoseconds
+        <= plan(product, card, &PROMOTED)?.nanoseconds)
 }
 
 /// # Safety
 ///
-/// As for [`launch`], and `entry` must suit the product's scales.
-unsafe fn launch_with_e5m2<P: Copy + Send + Sync>(
+/// As for [`launch`], and the `kernels` must suit the product.
+unsafe fn launch_best<P: Copy + Send + Sync>(
     work: &mut Work<'_>,
     product: &ScaledProduct,
-    entry: &'static tile::Persistent<WithE5m2<P>>,
-    wrap: fn(Scaled) -> P,
+    kernels: &'static [tile::Persistent<P>],
+    wrap: impl Fn(Scaled) -> P,
 ) -> Result<()> {
-    let layout = Layout::new(entry.tiling, product, work.info());
-    let formats = product.sides.map(|side| side.format);
-    let params = WithE5m2 { inner: wrap(layout.params(work, product)?), formats, unused: 0 };
-    // SAFETY: the caller's, and the layout is this kernel's.
-    unsafe { work.launch(&entry.kernel, layout.launch_shape(), &params) }
+    let plan = plan(product, work.info(), kernels)?;
+    let is_planned =
+        |entry: &&tile::Persistent<P>| [entry.tiling.m, entry.tiling.n] == plan.kernel.tile[..2];
+    let entry = kernels.iter().find(is_planned).expect("the plan is of a twin");
+    let params = wrap(params(work, &plan, product)?);
+    // SAFETY: the caller's, and the kernel is laid out like the plan's.
+    unsafe { work.launch(&entry.kernel, launch_shape(&plan, work.info()), &params) }
 }

@@ -25,11 +25,7 @@ pub(in crate::ops::gemm) struct Class {
 
 impl Problem {
     pub(in crate::ops::gemm) fn class(&self) -> Class {
-        let store = match () {
-            () if self.output.for_tma().is_some() => Store::Tma,
-            () if self.output.has_runs_of_four() => Store::Runs,
-            () => Store::Elements,
-        };
+        let store = Store::of(&self.output);
         let sides = self.sides().map(|side| SideClass {
             rows: side.rows,
             matrices: side.matrices,
@@ -100,4 +96,14 @@ pub(in crate::ops::gemm) enum Store {
     Tma,
     Runs,
     Elements,
+}
+
+impl Store {
+    pub fn of(output: &Output) -> Self {
+        match () {
+            () if output.for_tma().is_some() => Self::Tma,
+            () if output.has_runs_of_four() => Self::Runs,
+            () => Self::Elements,
+        }
+    }
 }
