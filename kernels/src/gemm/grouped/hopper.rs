@@ -5,10 +5,11 @@ use core::{iter, mem};
 use ferrotile_device::mma::{Bf16, F16};
 use ferrotile_device::tma::Tensor;
 use ferrotile_device::{grid, thread};
+use ferrotile_tile::main_loop::Pipeline;
 use ferrotile_tile::store::Backlog;
 use ferrotile_tile::{
-    Cluster, Divisor, Float, Matrix, Params, Persistent, Product, StandardEpilogue, Tile, Tiling,
-    Values, WarpTile, persistent,
+    Cluster, Divisor, Float, Fragment, MainLoop, Matrix, Params, Persistent, Product,
+    StandardEpilogue, Tile, Tiling, WarpTile, persistent,
 };
 
 use super::{Ends, Walk, bare};
@@ -51,7 +52,7 @@ impl Params for Grouped {
                 let col = ((place.column << peers.count_log2) + peers.index) * tiling.n;
                 let (batch, output, k_end) = match place.group < self.ends.groups {
                     true => (place.group, place.end, self.product.gemm.shape.k),
-                    // No tile may be without a step of k, though these sums are dropped.
+                    // No tile may be without a step of k, though nothing multiplies this one.
                     false => (0, REST, 1),
                 };
                 Some(Tile { row: place.row, col, batch, output, k_start: 0, k_end })
@@ -59,11 +60,31 @@ impl Params for Grouped {
         )
     }
 
+    /// A warpgroup whose rows all lie past its group leaves the tensor cores to the other.
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    fn multiply<L: MainLoop, const R: usize>(
+        &self,
+        from: &mut Pipeline,
+        (tile, steps): (&Tile, u32),
+        meanwhile: impl Fn(),
+    ) -> Fragment<R> {
+        if tile.row + from.warp / 4 * 64 < tile.output {
+            // Saying that A is k-major leaves two of the four loops out of the code.
+            from.k_major[0] = true;
+            return L::run(from, steps, meanwhile);
+        }
+        meanwhile();
+        for _ in 0..steps {
+            let stage = from.ring.wait();
+            from.ring.release(stage);
+        }
+        Fragment::ZERO
+    }
+
     #[inline(always)]
     fn store<const R: usize>(&self, mut results: WarpTile<R>, may_hold: bool) -> Backlog {
         let mut rows = mem::take(results.output_mut());
         if rows == REST {
-            results.map(|_| 0.0);
             rows = self.ends.rows;
         }
         // Spelling out what the host has checked leaves the other paths out of the code.

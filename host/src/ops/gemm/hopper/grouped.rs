@@ -52,7 +52,7 @@ pub(in crate::ops::gemm) unsafe fn launch(
     let strides = [rows.strides[0], ROW_BYTES.into(), rows.strides[1]];
     let (dims, slice) = ([a.k.into(), m.into(), 1, 1], [entry.k, height / peers, 1, 1]);
     let a_map = rows.encode(work, &dims, &strides, &slice, ROW_BYTES)?;
-    let c_box = output_box(width, c.float, false).expect("TMA writes any type in rows");
+    let c_box = output_box(width, c.float, false);
 
     let spare = (m + height).next_multiple_of(height);
     let gemm = GemmArgs {
@@ -69,8 +69,8 @@ pub(in crate::ops::gemm) unsafe fn launch(
         groups: 0,
         stores_by_tma: 1,
         swapped: 0,
-        b_passes: has_few_rows.into(),
         stores_at_once: 0,
+        b_passes: has_few_rows.into(),
     };
     let across = Divisor::new(n.div_ceil(width * peers));
     let params = kernels::Grouped { product, ends, across, unused: [0; 3] };
