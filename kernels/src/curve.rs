@@ -2,7 +2,7 @@
 
 use core::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
-use ferrotile_device::math::{erf_approx, exp, exp2_flushed, recip};
+use ferrotile_device::math::{exp, exp2_flushed, fma, recip};
 
 /// √(2/π).
 const PEAK: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -42,12 +42,29 @@ impl Curve {
 
     #[inline(always)]
     fn gate(self, x: f32) -> f32 {
-        let logistic = |x: f32| recip(1.0 + exp2_flushed(-LOG2_E * x));
+        // The logistic function of u, given -u * log2(e).
+        let logistic = |power: f32| recip(1.0 + exp2_flushed(power));
         match self {
-            Self::Gelu => 0.5 + 0.5 * erf_approx(x * FRAC_1_SQRT_2),
-            // (1 + tanh u) / 2 is the logistic function of 2u.
-            Self::GeluTanh => logistic(2.0 * PEAK * x * (1.0 + CUBIC * x * x)),
-            Self::Silu => logistic(x),
+            Self::Gelu => normal_distribution(x),
+            Self::GeluTanh => {
+                // (1 + tanh u) / 2 is the logistic function of 2u.
+                const LINEAR: f32 = -2.0 * LOG2_E * PEAK;
+                logistic(x * fma(x * x, LINEAR * CUBIC, LINEAR))
+            }
+            Self::Silu => logistic(-LOG2_E * x),
         }
     }
+}
+
+/// To within 2⁻²¹, in fewer instructions than by way of `erf`. An epilogue pays for each of them.
+#[inline(always)]
+fn normal_distribution(x: f32) -> f32 {
+    // A minimax fit of log2(2 tail) / |x|, lowest power first. It goes on falling, so needs no clamp.
+    const EXPONENT: [f32; 5] = [-1.1510913, -0.4592547, -0.052561168, 0.0073974645, -0.0005204487];
+    let mut sum = EXPONENT[4];
+    for power in (0..4).rev() {
+        sum = fma(sum, x.abs(), EXPONENT[power]);
+    }
+    let tail = exp2_flushed(fma(sum, x.abs(), -1.0));
+    if x < 0.0 { tail } else { 1.0 - tail }
 }

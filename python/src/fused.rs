@@ -1,12 +1,15 @@
 //! `linear` with an activation and a residual, and the activation's gradient.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use ferrotile::ops::{Activation, FusedGemm};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::call::{Call, Gradients, backward_tensors};
 use crate::method::{Method, Operator};
-use crate::operand::Order;
-use crate::products::{check_bias, linear_shape, operand};
+use crate::operand::{Operand, Order};
+use crate::products::{check_bias, linear_gradients, linear_shape, operand};
 use crate::tensor::{Object, Tensor, tuple_text};
 
 /// `activation(x * weightᵀ + bias) + residual`, and the activation's argument if it is to `keep` it.
@@ -72,14 +75,55 @@ pub fn activation_gradient<'py>(
 ) -> PyResult<Object<'py>> {
     let before = Tensor::read(before)?;
     let dy = before.read_beside("activation_gradient", dy)?;
+    Ok(gradient_and_sums(&before, &dy, activation, None)?.0.object)
+}
+
+/// [`activation_gradient`] and then `linear_backward`, which likewise may give `None`.
+#[pyfunction]
+#[expect(clippy::too_many_arguments, reason = "they are those of the two")]
+pub fn fused_linear_backward<'py>(
+    call: &Call,
+    before: &Object<'py>,
+    dy: &Object<'py>,
+    activation: &str,
+    x: Option<&Object<'py>>,
+    weight: Option<&Object<'py>>,
+    precision: Option<&str>,
+    kernel: Option<&str>,
+) -> PyResult<Option<Gradients<'py>>> {
+    let Some((dy, saved)) = backward_tensors(dy, [x, weight])? else { return Ok(None) };
+    let Some(before) = Tensor::read_plain(before)?.filter(|before| before.device == dy.device)
+    else {
+        return Ok(None);
+    };
+    let method = Method::new(Operator::Matmul, &dy, precision, kernel)?;
+    let [x, weight, bias] = call.wanted.each_ref().map(Option::as_ref);
+    let (dz, summed) = gradient_and_sums(&before, &dy, activation, bias)?;
+    let wanted = [x, weight, bias.filter(|_| summed.is_none())];
+    let (dx, dw, db) = linear_gradients(wanted, (dz, saved), method)?;
+    Ok(Some((dx, dw, db.or(summed.map(|db| db.object)))))
+}
+
+/// The gradient of `before`, and that of `bias` if the same pass can find it.
+fn gradient_and_sums<'py>(
+    before: &Tensor<'py>,
+    dy: &Tensor<'py>,
+    activation: &str,
+    bias: Option<&Operand>,
+) -> PyResult<(Tensor<'py>, Option<Tensor<'py>>)> {
     let activation: Activation = activation.parse().map_err(value_error)?;
     let result = before.new_empty(before.shape(), Order::RowMajor, before.dtype())?;
-    let rows = [before.rows()?, dy.rows()?, result.rows()?];
-    let [x, dy, dx] = rows.each_ref().map(|tensor| &tensor.operand);
+    let sums = bias.map(|bias| before.new_empty(&bias.shape, Order::RowMajor, bias.dtype));
+    let (sums, rows) = (sums.transpose()?, [before.rows()?, dy.rows()?, result.rows()?]);
+    let ([x, dy, dx], db) = (rows.each_ref().map(|tensor| &tensor.operand), operand(&sums));
+    let has_summed = AtomicBool::new(false);
     before.site()?.run(&|stream| {
-        activation.gradient(stream, x.input(stream)?, dy.input(stream)?, dx.output(stream)?)
+        let inputs = [x.input(stream)?, dy.input(stream)?];
+        let (dx, db) = (dx.output(stream)?, db.map(|db| db.output(stream)).transpose()?);
+        has_summed.store(activation.gradient_with_sums(stream, inputs, dx, db)?, Ordering::Relaxed);
+        Ok(())
     })?;
-    Ok(result.object)
+    Ok((result, sums.filter(|_| has_summed.into_inner())))
 }
 
 fn value_error(problem: impl ToString) -> PyErr {

@@ -38,6 +38,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(fp8::quantize, module)?)?;
     module.add_function(wrap_pyfunction!(fused::fused_linear, module)?)?;
     module.add_function(wrap_pyfunction!(fused::activation_gradient, module)?)?;
+    module.add_function(wrap_pyfunction!(fused::fused_linear_backward, module)?)?;
     module.add_function(wrap_pyfunction!(grouped::grouped_matmul, module)?)?;
     module.add_function(wrap_pyfunction!(grouped::grouped_weight_gradient, module)?)?;
     module.add_function(wrap_pyfunction!(convolution::conv2d, module)?)?;

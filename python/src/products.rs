@@ -4,7 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::bias::BiasGradient;
-use crate::call::{Call, Gradients, backward_tensors, gradients};
+use crate::call::{Call, Gradients, Tensors, backward_tensors, gradients};
 use crate::method::{Method, Operator};
 use crate::operand::{Operand, Order};
 use crate::pieces::{lone_weight_gradient, multiply};
@@ -138,18 +138,27 @@ pub fn linear_backward<'py>(
     precision: Option<&str>,
     kernel: Option<&str>,
 ) -> PyResult<Option<Gradients<'py>>> {
-    let Some((dy, [x, weight])) = backward_tensors(dy, [x, weight])? else { return Ok(None) };
+    let Some((dy, saved)) = backward_tensors(dy, [x, weight])? else { return Ok(None) };
     let method = Method::new(Operator::Matmul, &dy, precision, kernel)?;
+    linear_gradients(call.wanted.each_ref().map(Option::as_ref), (dy, saved), method).map(Some)
+}
+
+/// The gradients that are `wanted` of the input, the weight and the bias, each like that operand.
+pub fn linear_gradients<'py>(
+    wanted: [Option<&Operand>; 3],
+    (dy, [x, weight]): Tensors<'py>,
+    method: Method<'_>,
+) -> PyResult<Gradients<'py>> {
     let rows = |tensor: &Option<Tensor<'py>>| tensor.as_ref().map(Tensor::rows).transpose();
     let (dy, x) = (dy.rows()?, rows(&x)?);
     let allocate = |index: usize, order: fn(&Operand) -> Order| {
-        let like = call.wanted[index].as_ref();
+        let like = wanted[index];
         like.map(|like| dy.new_empty(&like.shape, order(like), like.dtype)).transpose()
     };
     // Autograd copies a gradient that is laid out otherwise than its parameter.
     let (dx, dw) = (allocate(0, |_| Order::RowMajor)?, allocate(1, Operand::order)?);
     let dx_rows = rows(&dx)?;
-    let db = call.wanted[2].as_ref().map(|bias| BiasGradient::start(&dy, bias)).transpose()?;
+    let db = wanted[2].map(|bias| BiasGradient::start(&dy, bias)).transpose()?;
 
     let gradient = &dy.operand;
     let (of_input, of_weight) =
@@ -169,7 +178,7 @@ pub fn linear_backward<'py>(
         }
         of_bias.map_or(Ok(()), |launch| launch.run(stream, dy))
     })?;
-    Ok(Some(gradients([dx, dw, db.map(|db| db.sums)])))
+    Ok(gradients([dx, dw, db.map(|db| db.sums)]))
 }
 
 pub fn operand<'a>(tensor: &'a Option<Tensor<'_>>) -> Option<&'a Operand> {

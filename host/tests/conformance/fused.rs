@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ferrotile::DType;
 use ferrotile::ops::{Activation, Precision};
+use ferrotile::{DType, DeviceKind, Stream, Tensor};
 use ferrotile_kernels::gemm::fused::hopper::KERNELS;
 
 use crate::layer::{Layer, activated, activations, curve, width};
@@ -197,5 +197,52 @@ pub fn random_activations_and_gradients(suite: &Suite) {
             })?;
         }
         Ok(())
+    });
+}
+
+/// The gradient of dense 16-bit matrices, and the sums of its columns from the same pass.
+pub fn gradient_with_sums(
+    stream: &Stream,
+    activation: Activation,
+    [m, n]: [usize; 2],
+    dtype: DType,
+) -> Outcome {
+    let (mut random, columns) = (Random::new(m), width(Some(activation), n));
+    let mut before = random.reals([1, m, columns]);
+    before.values.iter_mut().for_each(|x| *x = 4.0 * *x + 0.01f32.copysign(*x));
+    let [before, dy] =
+        [before, random.reals([1, m, n])].map(|input| input.stored_as(dtype).laid_out(false, 8));
+    let dx = before.unwritten();
+    let (inputs, mut output) =
+        ([before.as_input(stream)?, dy.as_input(stream)?], dx.as_output(stream)?);
+    let (inputs, mut sums) =
+        (inputs.each_ref().map(|x| x.view()), Tensor::zeros(stream, &[columns], DType::F32)?);
+    let has_summed =
+        activation.gradient_with_sums(stream, inputs, output.view_mut(), Some(sums.view_mut()))?;
+
+    let reference = differences(activation, &before, &dy, dtype);
+    reference.compare("dx", dx.shape, &output.read(stream)?)?;
+    if stream.device().kind() == DeviceKind::Cpu && !has_summed {
+        return Ok(());
+    }
+    let total = |column: usize| {
+        let terms = reference.0[column..].iter().step_by(columns);
+        (terms.map(|(value, _)| value).sum(), 1e-5 * m as f64)
+    };
+    Reference((0..columns).map(total).collect()).compare(
+        "sums",
+        [1, 1, columns],
+        &sums.to_vec(stream)?,
+    )
+}
+
+pub fn aligned_gradients_with_their_sums(suite: &Suite) {
+    suite.each_type(|target, dtype| {
+        let cases = Activation::ALL.iter().zip([[1, 8], [33, 264], [5, 40], [70, 16], [35, 272]]);
+        cases.filter(|_| dtype != DType::F32).try_for_each(|(&activation, size)| {
+            in_case(&(activation, size), || {
+                gradient_with_sums(&target.stream, activation, size, dtype)
+            })
+        })
     });
 }

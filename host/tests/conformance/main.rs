@@ -82,6 +82,7 @@ on_every_device! {
     fused::layers_with_empty_axes,
     fused::random_layers,
     fused::random_activations_and_gradients,
+    fused::aligned_gradients_with_their_sums,
     scaled::fp8_kernels,
     scaled::scaled_products_with_empty_axes,
     scaled::random_scaled_products,

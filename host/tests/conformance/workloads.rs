@@ -7,7 +7,7 @@ use ferrotile::ops::{Activation, ConvPath, Convolution, Gemm, Precision, Scaling
 use ferrotile::train::{Options, Samples, Trainer};
 use ferrotile::{DType, Device, Tensor};
 
-use crate::fused::tidy_layer;
+use crate::fused::{gradient_with_sums, tidy_layer};
 use crate::grouped::Grouped;
 use crate::quantize::Quantizing;
 use crate::random::Random;
@@ -26,6 +26,7 @@ pub fn all() -> Vec<Workload> {
         ("split-k in a cluster".into(), Box::new(split_k_in_a_cluster)),
         ("a fused GELU".into(), Box::new(|| fused(Activation::Gelu))),
         ("a fused SwiGLU".into(), Box::new(|| fused(Activation::SwiGlu))),
+        ("an activation's gradient".into(), Box::new(activation_gradient)),
         ("fp8 with row scales".into(), Box::new(|| scaled(ROWS))),
         ("fp8 with block scales".into(), Box::new(|| scaled(BLOCKS))),
         ("quantize".into(), Box::new(quantize)),
@@ -179,6 +180,10 @@ fn fused(activation: Activation) -> Outcome {
     let layer = tidy_layer([64, 64, 64], Precision::Bf16, Some(activation), 3);
     let gemm = Gemm::new().kernel("hopper-128x256");
     layer.check(gemm, &device()?.stream()?, Precision::Bf16).map(drop)
+}
+
+fn activation_gradient() -> Outcome {
+    gradient_with_sums(&device()?.stream()?, Activation::Silu, [32, 8], DType::BF16)
 }
 
 /// Two SMs share a k this long.

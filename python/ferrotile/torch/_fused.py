@@ -1,6 +1,7 @@
 """The operator `fused_linear`: `activation(x @ weight.T + bias) + residual`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -82,18 +83,29 @@ class _FusedLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, of_before: Tensor | None) -> Any:
-        x, weight, bias, before = ctx.saved_tensors
-        found: Any = None
-        dz = dy if any(ctx.needs[:3]) else None
-        if dz is not None and ctx.activation is not None:
-            before = before if ctx.keeps else _products.linear(x, weight, bias, *ctx.options)
-            dz = _activations.gradient(before, dz, ctx.activation)
-        dz = total(dz, of_before if ctx.keeps else None)
-        if dz is not None:
-            if ctx.call is not None and not torch.compiler.is_compiling():
-                found = _native.linear_backward(ctx.call, dz, x, weight, *ctx.options)
-            found = found or _products.linear_backward(ctx, x, weight, dz)
-        return None, *(found or [None] * 3), dy if ctx.needs[3] else None, None, None, None, None
+        found = _gradients(
+            ctx, dy if any(ctx.needs[:3]) else None, of_before if ctx.keeps else None
+        )
+        return None, *found, dy if ctx.needs[3] else None, None, None, None, None
+
+
+def _gradients(ctx: Any, dz: Tensor | None, of_before: Tensor | None) -> Sequence[Tensor | None]:
+    """Those of the input, the weight and the bias, given those of the operator's two results."""
+    x, weight, bias, before = ctx.saved_tensors
+    is_eager = ctx.call is not None and not torch.compiler.is_compiling()
+    others = x, weight, *ctx.options
+    if dz is not None and ctx.activation is not None:
+        before = before if ctx.keeps else _products.linear(x, weight, bias, *ctx.options)
+        if is_eager and of_before is None:
+            found = _native.fused_linear_backward(ctx.call, before, dz, ctx.activation, *others)
+            if found is not None:
+                return found
+        dz = _activations.gradient(before, dz, ctx.activation)
+    dz = total(dz, of_before)
+    if dz is None:
+        return None, None, None
+    found = _native.linear_backward(ctx.call, dz, *others) if is_eager else None
+    return found or _products.linear_backward(ctx, x, weight, dz)
 
 
 def _differentiable(x: Tensor, weight: Tensor, bias: Tensor | None, *others: Any) -> Any:

@@ -86,6 +86,14 @@ impl<const R: usize> WarpTile<R> {
         WarpTile { sums, transposed, staging, batch, end }
     }
 
+    /// [`Self::part`], in the place that those columns have.
+    #[inline(always)]
+    pub fn columns<const S: usize>(&self, first: u32) -> WarpTile<S> {
+        let mut part = self.part(first);
+        part.staging.corner[2] += first;
+        part
+    }
+
     /// The matrix of the output, the row and the column of this warp's first sum.
     #[inline(always)]
     pub fn corner(&self) -> [u32; 3] {

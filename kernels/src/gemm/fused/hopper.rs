@@ -12,7 +12,7 @@ use super::Function;
 
 /// The columns of the output in a tile of [`Gated`]. It has twice as many columns of sums.
 pub const GATED_COLS: u32 = 128;
-const GATED_SUMS: usize = GATED_COLS as usize / 2;
+const HALF_SUMS: usize = GATED_COLS as usize / 2;
 
 /// The parameter of `function(alpha * a * b + bias) + residual`.
 #[derive(Clone, Copy, Debug)]
@@ -44,14 +44,20 @@ impl Fused {
         StandardEpilogue { alpha, bias, c_type, gate: Matrix::NONE, beta: 0.0, relu: 0, ..given }
     }
 
-    /// Applies alpha and `bias`, and writes the results to `kept[index]` if they are wanted.
-    #[cfg_attr(target_arch = "nvptx64", inline(always))]
-    fn begin<const R: usize>(&self, results: &mut WarpTile<R>, bias: Matrix, index: usize) {
+    /// Applies alpha and `bias`.
+    #[inline(always)]
+    fn begin<const R: usize>(&self, results: &mut WarpTile<R>, bias: Matrix) {
         self.standard(self.product.gemm.epilogue.alpha, bias).apply(results);
+    }
+
+    /// Writes half a tile to `kept[index]`, if that is wanted. It fills the warp's buffer, so some
+    /// arithmetic should follow while that drains.
+    #[cfg_attr(target_arch = "nvptx64", inline(always))]
+    fn keep(&self, half: &WarpTile<HALF_SUMS>, index: usize) {
         if self.keeps != 0 {
             let (kept, bare) =
                 (Tensor::new(self, &self.kept[index]), self.standard(1.0, Matrix::NONE));
-            results.part::<R>(0).store_by_tma(kept, &bare, false);
+            half.part::<HALF_SUMS>(0).store_by_tma(kept, &bare, false);
         }
     }
 
@@ -74,8 +80,16 @@ impl Params for Fused {
 
     #[inline(always)]
     fn store<const R: usize>(&self, mut results: WarpTile<R>, may_hold: bool) -> Backlog {
-        self.begin(&mut results, self.product.gemm.epilogue.bias, 0);
-        self.function.apply(&mut results);
+        self.begin(&mut results, self.product.gemm.epilogue.bias);
+        for index in 0..R / HALF_SUMS {
+            let (mut half, cols) = (results.columns(index as u32 * GATED_COLS), HALF_SUMS / 2);
+            self.keep(&half, 0);
+            self.function.apply(&mut half);
+            results.sums.update(|[i, j], x| match j / cols == index {
+                true => half.sums[[i, j % cols]],
+                false => x,
+            });
+        }
         self.end(results, may_hold)
     }
 }
@@ -116,11 +130,13 @@ impl Params for Gated {
 
     #[inline(always)]
     fn store<const R: usize>(&self, results: WarpTile<R>, _: bool) -> Backlog {
-        let mut gate = results.part::<GATED_SUMS>(0);
-        let mut value = results.part::<GATED_SUMS>(GATED_COLS);
-        self.0.begin(&mut gate, self.product().gemm.epilogue.bias, 0);
-        self.0.begin(&mut value, self.0.value_bias, 1);
+        let mut gate = results.part::<HALF_SUMS>(0);
+        let mut value = results.part::<HALF_SUMS>(GATED_COLS);
+        self.0.begin(&mut gate, self.product().gemm.epilogue.bias);
+        self.0.begin(&mut value, self.0.value_bias);
+        self.0.keep(&gate, 0);
         Function::Silu.apply(&mut gate);
+        self.0.keep(&value, 1);
         gate.sums.update(|index, gate| gate * value.sums[index]);
         self.0.end(gate, false)
     }

@@ -1,9 +1,9 @@
 //! The activation as a pass of its own, forwards and backwards, for any card, type and strides.
 
 use ferrotile_device::{Kernel, kernel, thread};
-use ferrotile_tile::{Divisor, Epilogue, Float, Matrix, Runs, Values};
+use ferrotile_tile::{Divisor, Float, Matrix};
 
-use super::Function;
+use super::{Block, Function, zip};
 
 /// The threads of a block.
 pub const THREADS: u32 = 128;
@@ -11,7 +11,7 @@ pub const THREADS: u32 = 128;
 pub const SIDE: usize = 4;
 
 /// A thread's elements of one matrix.
-pub type Square = [[f32; SIDE]; SIDE];
+pub type Square = Block<SIDE, SIDE>;
 
 /// A matrix of the pass's size.
 #[derive(Clone, Copy, Debug)]
@@ -78,22 +78,16 @@ impl PassArgs {
     pub fn run(&self, place: &impl Place) {
         let (argument, is_gated) = (place.load(&self.before[0]), self.before[1].is_given());
         let value = if is_gated { place.load(&self.before[1]) } else { [[1.0; SIDE]; SIDE] };
-        let mut result = argument;
         if self.is_backward != 0 {
-            let (gradient, mut slope) = (place.load(&self.after), argument);
-            self.function.differentiate(&mut values(&mut slope));
-            // A slope of zero stops even an infinite gradient, as ReLU's does in PyTorch.
-            let scaled = zip(gradient, value, |gradient, value| gradient * value);
-            let through = |x: f32, slope: f32| if slope == 0.0 { 0.0 } else { x * slope };
-            place.store(&self.beside[0], zip(scaled, slope, through));
+            let gradient = place.load(&self.after);
+            let gradients = self.function.gradients(argument, is_gated.then_some(value), gradient);
+            place.store(&self.beside[0], gradients[0]);
             if is_gated {
-                self.function.apply(&mut values(&mut result));
-                place.store(&self.beside[1], zip(gradient, result, |x, gate| x * gate));
+                place.store(&self.beside[1], gradients[1]);
             }
             return;
         }
-        self.function.apply(&mut values(&mut result));
-        result = zip(result, value, |gate, value| gate * value);
+        let mut result = zip(self.function.of(argument), value, |gate, value| gate * value);
         if self.residual.is_given() {
             result = zip(result, place.load(&self.residual), |x, residual| x + residual);
         }
@@ -105,20 +99,6 @@ impl PassArgs {
             place.store(&self.beside[1], value);
         }
     }
-}
-
-/// A square for an epilogue that has no inputs.
-#[inline(always)]
-fn values(square: &mut Square) -> impl Values {
-    Runs::new(square, |_: &Matrix, _: Float| [[0.0; SIDE]; SIDE])
-}
-
-#[inline(always)]
-fn zip(mut left: Square, right: Square, function: impl Fn(f32, f32) -> f32) -> Square {
-    for i in 0..SIDE * SIDE {
-        left[i / SIDE][i % SIDE] = function(left[i / SIDE][i % SIDE], right[i / SIDE][i % SIDE]);
-    }
-    left
 }
 
 /// A square in global memory.

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use ferrotile_kernels::gemm::fused::Function;
 
+use super::gradient::AlignedGradient;
 use super::pass::Pass;
 use super::{OP, matrix_size};
 use crate::ops::gemm::problem::Operand;
@@ -88,6 +89,19 @@ impl Activation {
         of_output: View<'_>,
         of_before: ViewMut<'_>,
     ) -> Result<()> {
+        self.gradient_with_sums(stream, [before, of_output], of_before, None).map(drop)
+    }
+
+    /// [`Self::gradient`]. If the same pass can sum the columns of `of_before`, it writes the vector
+    /// `sums` too, and returns true. Only for the PyTorch extension.
+    #[doc(hidden)]
+    pub fn gradient_with_sums(
+        self,
+        stream: &Stream,
+        [before, of_output]: [View<'_>; 2],
+        of_before: ViewMut<'_>,
+        sums: Option<ViewMut<'_>>,
+    ) -> Result<bool> {
         let [rows, width] = matrix_size(before.shape())?;
         let cols = self.output_width(width)?;
         if of_output.shape() != [rows, cols] || of_before.shape() != [rows, width] {
@@ -97,6 +111,9 @@ impl Activation {
                  but their gradients are {output:?} and {input:?}"
             );
             return Err(Error::shape(OP, problem));
+        }
+        if let Some(given) = sums.as_ref().map(ViewMut::shape).filter(|shape| *shape != [width]) {
+            return Err(Error::shape(OP, format!("{width} columns have no sums of {given:?}")));
         }
         let pass = Pass {
             activation: Some(self),
@@ -111,8 +128,14 @@ impl Activation {
         work.read(&before)?;
         work.read(&of_output)?;
         work.write(&of_before)?;
-        // SAFETY: the pass describes these views, and the one that it writes is exclusive.
-        unsafe { pass.enqueue(&mut work) }
+        let Some(aligned) = AlignedGradient::of(&pass, &work) else {
+            // SAFETY: the pass describes these views, and the one that it writes is exclusive.
+            return unsafe { pass.enqueue(&mut work) }.map(|()| false);
+        };
+        sums.as_ref().map(|sums| work.write(sums)).transpose()?;
+        let row = sums.as_ref().map(|sums| Operand::of(OP, &sums.as_view())).transpose()?;
+        // SAFETY: likewise, and so is `sums`.
+        unsafe { aligned.enqueue(&mut work, row) }.map(|()| row.is_some())
     }
 }
 

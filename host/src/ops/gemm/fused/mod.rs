@@ -4,6 +4,7 @@
 //! product into workspace and a `pass` over that.
 
 mod activation;
+mod gradient;
 mod layer;
 mod pass;
 
