@@ -20,7 +20,7 @@ use crate::{Bench, Candidates};
 
 /// Plans far behind the favourite, and the longest problems, would take most of the time and teach
 /// the least.
-const SELECTION: Selection = Selection::Within { times: 3.0, seconds: 1.5e-3 };
+const SELECTION: Selection = Selection::Within { times: 2.2, seconds: 1.5e-3 };
 
 /// Measures a problem that it draws, and names the problem.
 type Step = fn(&mut Bench<'_>, &mut ChaCha8Rng, Precision) -> (String, Result<Vec<Candidates>>);

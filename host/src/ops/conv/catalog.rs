@@ -27,7 +27,7 @@ pub(super) static CORRELATIONS: LazyLock<Catalog<Correlation>> = LazyLock::new(|
     all.add(kernels::CORRELATIONS, false, Tiled::new);
     all.add(halo::CORRELATIONS, false, Halo::new);
     all.add(persistent::CORRELATIONS, false, Persistent::new);
-    all.add(persistent::split::CORRELATIONS, false, Split::correlation);
+    all.add(persistent::split::CORRELATIONS, false, Split::new);
     all
 });
 
@@ -37,7 +37,7 @@ pub(super) static GRADIENTS: LazyLock<Catalog<GradientPart>> = LazyLock::new(|| 
     all.add(kernels::GRADIENTS, false, Tiled::new);
     all.add(halo::GRADIENTS, false, Halo::new);
     all.add(persistent::GRADIENTS, false, Persistent::new);
-    all.add(persistent::split::GRADIENTS, false, Split::gradient);
+    all.add(persistent::split::GRADIENTS, false, Split::new);
     all
 });
 

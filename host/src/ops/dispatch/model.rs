@@ -34,14 +34,10 @@ impl Constant {
 
     /// The value that dispatch uses.
     pub fn value(self) -> f32 {
-        Self::find_fitted(self.scope, self.name).unwrap_or(self.guess)
-    }
-
-    pub(crate) fn find_fitted(scope: &str, name: &str) -> Option<f32> {
         static VALUES: LazyLock<HashMap<(&str, &str), f32>> = LazyLock::new(|| {
             FITTED.iter().map(|&(scope, name, value)| ((scope, name), value)).collect()
         });
-        VALUES.get(&(scope, name)).copied()
+        VALUES.get(&(self.scope, self.name)).copied().unwrap_or(self.guess)
     }
 }
 

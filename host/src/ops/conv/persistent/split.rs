@@ -8,29 +8,22 @@ use ferrotile_kernels::gemm::Shape;
 use super::Persistent;
 use crate::ops::conv::images::Images;
 use crate::ops::conv::parts::{self, Parts};
-use crate::ops::conv::plan::{CLOCKS_A_NANOSECOND, Class, ConvPlan, Kind};
+use crate::ops::conv::plan::{Class, ConvPlan, Kind};
 use crate::ops::conv::problem::{Correlation, GradientPart};
 use crate::ops::conv::tiled;
 use crate::ops::dispatch::{Constant, Family, Model, Nanoseconds};
 use crate::{DeviceInfo, Global, LaunchShape, Result, Work};
 
-/// Until a sweep has measured these kernels, they count as this much slower than the matmul's.
-/// That leaves close calls to f32.
-const MARGIN: f32 = 1.25;
+/// The nanoseconds of the launches around the product.
+const LAUNCHES: Constant = Constant::new("conv split", "launches", 1800.0);
+/// The bytes that each SM moves in a nanosecond of splitting.
+const RATE: Constant = Constant::new("conv split", "rate", 20.0);
 
 pub(in crate::ops::conv) struct Split<A: 'static> {
     persistent: Persistent<A>,
-    /// The nanoseconds of the launches around the product.
-    launches: Constant,
-    /// The bytes that each SM moves in a nanosecond of splitting.
-    rate: Constant,
 }
 
 impl Split<SplitCorrelation> {
-    pub fn correlation(entry: &'static Implicit<SplitCorrelation>, step: Constant) -> Self {
-        Self::new(entry, step, entry.tile[2] / parts::count(Kind::Correlation) as u32)
-    }
-
     /// `plan` as the kernel sees it, with the parts for channels.
     fn of_parts(plan: &ConvPlan) -> ConvPlan {
         let channels = parts::channels(Kind::Correlation, plan.class.channels);
@@ -38,29 +31,9 @@ impl Split<SplitCorrelation> {
     }
 }
 
-impl Split<SplitGradient> {
-    pub fn gradient(entry: &'static Implicit<SplitGradient>, step: Constant) -> Self {
-        Self::new(entry, step, entry.tile[2])
-    }
-}
-
 impl<A> Split<A> {
-    /// A step covers `terms` terms of each sum. Every guess comes from the fit of other kernels.
-    fn new(entry: &'static Implicit<A>, step_clocks: Constant, terms: u32) -> Self {
-        let fitted =
-            |scope, name| Constant::find_fitted(scope, name).expect("a fit keeps every constant");
-        let [m, n, _] = entry.tile;
-        let alike = if n < 128 { "hopper-64x128 f32-split" } else { "hopper-128x128 f32-split" };
-        // That rate counts two operations for three products, and a term has six here.
-        let nanoseconds = (4 * m * n * terms) as f32 / fitted(alike, "SM rate");
-        // A narrow tile waits for its windows instead.
-        let loading = fitted("conv_hopper_Bf16_192x64", "step clocks");
-        let guess = (nanoseconds * CLOCKS_A_NANOSECOND as f32).max(loading) * MARGIN;
-        Self {
-            persistent: Persistent::new(entry, Constant { guess, ..step_clocks }),
-            launches: Constant::new("conv split", "launches", fitted("split", "launch") * MARGIN),
-            rate: Constant::new("conv split", "rate", fitted("split", "rate") / MARGIN),
-        }
+    pub fn new(entry: &'static Implicit<A>, step_clocks: Constant) -> Self {
+        Self { persistent: Persistent::new(entry, step_clocks) }
     }
 
     /// The time to write the parts of the images, and `more_bytes` of others.
@@ -68,8 +41,8 @@ impl<A> Split<A> {
         let written = class.batch * class.parts_bytes.unwrap_or(0) + more_bytes;
         // Each f32 that is read is as large as two parts.
         let moved = written as f64 * (1.0 + 2.0 / parts::count(class.kind) as f64);
-        let rate = f64::from(model.get(self.rate)) * f64::from(model.card.sm_count);
-        f64::from(model.get(self.launches)) + moved / rate
+        let rate = f64::from(model.get(RATE)) * f64::from(model.card.sm_count);
+        f64::from(model.get(LAUNCHES)) + moved / rate
     }
 }
 
@@ -117,7 +90,7 @@ impl Family<Correlation> for Split<SplitCorrelation> {
         plan: &ConvPlan,
         (ready, parts, filters): Self::Prepared,
     ) -> Result<()> {
-        let (Self { persistent, .. }, wide, failed) = (self, &Self::of_parts(plan), parts.failed);
+        let (Self { persistent }, wide, failed) = (self, &Self::of_parts(plan), parts.failed);
         let split = Correlation { windows: parts.windows(&ready.windows), filters, ..ready };
         let of_parts = persistent.correlation_args(work, wide, &split, true)?;
         let args = SplitCorrelation { of_parts, failed, unused: 0 };
@@ -167,7 +140,7 @@ impl Family<GradientPart> for Split<SplitGradient> {
         plan: &ConvPlan,
         (part, parts, gradient): Self::Prepared,
     ) -> Result<()> {
-        let (Self { persistent, .. }, failed) = (self, parts.failed);
+        let (Self { persistent }, failed) = (self, parts.failed);
         let (plan, windows) =
             (&persistent.of_group(plan, &part), parts.windows(&part.problem.windows));
         let mut of_parts = persistent.gradient_args(work, plan, &part, (&windows, &gradient))?;
