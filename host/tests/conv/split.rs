@@ -180,28 +180,28 @@ pub fn a_graph_decides_at_each_replay(device: &Device) {
     assert_ne!(first, plain);
 }
 
-/// A whole card, on layers of ResNet-50 and on small or thin ones.
+/// A whole card, on layers of ResNet-50 and on thin ones.
 #[test]
 #[cfg(feature = "sim")]
-fn dispatch_splits_only_large_layers() {
+fn dispatch_splits_all_but_thin_layers() {
     let card = Device::options().sim_sm_count(132).open("sim").unwrap();
     let memory = vec![0f32; 1 << 25];
     let dense = |[n, c, h, w]: [usize; 4]| {
         let view = ferrotile::View::from_slice(&memory[..n * c * h * w], &[n, h, w, c]);
         view.unwrap().permute(&[0, 3, 1, 2]).unwrap()
     };
-    for (x, outputs, stride, is_large) in [
+    for (x, outputs, stride, is_wide) in [
         ([64, 64, 56, 56], 64, 1, true),
         ([64, 128, 56, 56], 128, 2, true),
         ([64, 512, 7, 7], 512, 1, true),
-        ([4, 32, 14, 14], 32, 1, false),
+        ([4, 8, 14, 14], 8, 1, false),
         ([64, 8, 56, 56], 8, 1, false),
     ] {
         let conv = Convolution::new().stride([stride; 2]).padding([1, 1]);
         let (conv, w) = (conv.precision(Precision::F32Split), [outputs, x[1], 3, 3]);
         let views = [x, w, conv.output_shape(&x, &w).unwrap()].map(dense);
         for plans in conv.plans_on(card.info(), views).unwrap().concat() {
-            assert_eq!(is_split(&plans[0]), is_large, "{}: {plans:?}", plans[0].part());
+            assert_eq!(is_split(&plans[0]), is_wide, "{}: {plans:?}", plans[0].part());
         }
     }
 }
