@@ -91,7 +91,7 @@ impl Group {
         let (predictions, fastest) = (self.predictions(values), self.fastest());
         let favourite = predictions.iter().copied().fold(f64::INFINITY, f64::min);
         let weight = |(sample, predicted): (&Sample, f64)| {
-            (fastest / sample.us).max(favourite / predicted).powi(6)
+            (fastest / sample.us).max(favourite / predicted).powi(12)
         };
         let weights: Vec<_> = self.samples.iter().zip(predictions).map(weight).collect();
         let total: f64 = weights.iter().sum();

@@ -119,6 +119,20 @@ impl Images {
         Some(flat)
     }
 
+    /// The bytes that they fill, if they are channels-last or in planes with no gaps.
+    pub fn dense_bytes(&self) -> Option<usize> {
+        let has_no_gaps = |axes: [usize; 4]| {
+            let mut covered = 1;
+            axes.into_iter().filter(|&axis| self.shape[axis] != 1).all(|axis| {
+                let is_next = self.strides()[axis] == covered;
+                covered *= self.shape[axis] as u64;
+                is_next
+            })
+        };
+        let bytes = self.shape.iter().product::<usize>() * self.floats.float.bytes() as usize;
+        (has_no_gaps([3, 2, 1, 0]) || has_no_gaps([2, 1, 3, 0])).then_some(bytes)
+    }
+
     /// The first row of each image, as a matrix of pixels by channels.
     pub fn operand(&self) -> Operand {
         let [batch_stride, _, row_stride, col_stride] = self.strides();

@@ -55,7 +55,10 @@ impl<'a> Convolution<'a> {
         // SAFETY: every tensor is declared, the shapes agree, and no two phases share a pixel.
         unsafe {
             if !complete {
-                settings.correlate(&mut work, &[whole.of_no_taps()])?;
+                match whole.output.dense_bytes() {
+                    Some(bytes) => work.zero(whole.output.address(), bytes)?,
+                    None => settings.correlate(&mut work, &[whole.of_no_taps()])?,
+                }
             }
             match interleave::at_a_time(&settings, &whole, &self.geometry) {
                 Some(images) if complete && !work.is_cpu() => interleave::input_gradient(

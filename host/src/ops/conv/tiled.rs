@@ -32,8 +32,8 @@ impl<A> Tiled<A> {
     fn time(&self, plan: &ConvPlan, model: &Model<'_>) -> Nanoseconds {
         let (tiles, steps) = self.tiles_and_steps(plan);
         let rounds = (tiles * plan.splits).div_ceil(model.card.sm_count as usize);
-        let steps =
-            (rounds * steps.div_ceil(plan.splits)) as f64 + f64::from(model.get(OUTSIDE_LOOP));
+        let each = steps.div_ceil(plan.splits) as f64 + f64::from(model.get(OUTSIDE_LOOP));
+        let steps = rounds as f64 * each;
         steps * f64::from(model.get(self.step_clocks)) / CLOCKS_A_NANOSECOND
     }
 

@@ -12,12 +12,14 @@ use ferrotile_tile::{Cluster, Product};
 pub(super) use maps::im2col_reaches;
 
 use super::plan::{CLOCKS_A_NANOSECOND, Class, ConvPlan, Kind};
-use crate::ops::dispatch::{Constant, Model, Nanoseconds};
+use crate::ops::dispatch::{Constant, Model, Nanoseconds, overlapped};
 use crate::{DeviceInfo, LaunchShape, TensorMap};
 
 const SCOPE: &str = "conv hopper";
 /// The bytes that L2 gives each SM in a clock while all are loading.
 const LOAD_RATE: Constant = Constant::new(SCOPE, "load rate", 60.0);
+/// How much more a pixel's plane counts when it does not start on 128 bytes.
+const STRADDLING: Constant = Constant::new(SCOPE, "straddling", 1.6);
 /// The clocks that storing one row of a tile's sums takes, for each 64 columns.
 const STORE_CLOCKS: Constant = Constant::new(SCOPE, "store clocks", 5.0);
 /// The clocks that filling the pipeline takes, and what a cluster adds to them.
@@ -84,8 +86,13 @@ impl<A> Persistent<A> {
         let rounds = (groups * plan.splits).div_ceil(slots) as f64;
         let busy_share = (groups * plan.splits) as f64 / (rounds * slots as f64);
         let ([m, n, _], [down, across]) = (self.entry.tile, plan.cluster);
-        let loading = f64::from((m / across + n / down) * ROW_BYTES) * busy_share / get(LOAD_RATE);
-        let tile = steps.div_ceil(plan.splits) as f64 * get(self.step_clocks).max(loading)
+        let row_bytes = plan.class.channels * (ROW_BYTES / self.entry.tile[2]) as usize;
+        let weight =
+            if row_bytes.is_multiple_of(ROW_BYTES as usize) { 1.0 } else { get(STRADDLING) };
+        let loading =
+            f64::from((m / across + n / down) * ROW_BYTES) * weight * busy_share / get(LOAD_RATE);
+        let step = overlapped([model.get(self.step_clocks), loading as f32]);
+        let tile = steps.div_ceil(plan.splits) as f64 * f64::from(step)
             + f64::from(m * n / 64) * get(STORE_CLOCKS);
         let start = get(START_CLOCKS) + f64::from(down * across - 1) * get(CLUSTER_CLOCKS);
         (start + rounds * tile) / CLOCKS_A_NANOSECOND

@@ -16,6 +16,9 @@ const HANDING_OVER: Constant = Constant::new("stream-k", "handing over", 2000.0)
 /// The bytes a nanosecond at which a block writes or reads unfinished sums.
 const PARTIALS_RATE: Constant = Constant::new("stream-k", "partials rate", 60.0);
 
+/// The bytes a nanosecond at which memory serves the loads that [`missed_bytes`] counts.
+const MISS_RATE: Constant = Constant::new("stream-k", "miss rate", 15000.0);
+
 pub(in crate::ops::gemm) struct StreamK(pub &'static Persistent<tile::StreamK>);
 
 /// Who takes which stages.
@@ -43,6 +46,16 @@ impl Shares {
     }
 }
 
+/// Runs start at different steps of k, so blocks share lines only as far as L2 holds the operands
+/// whole. Each half of it keeps its own copy.
+fn missed_bytes(plan: &Plan, streamed: u32, card: &DeviceInfo) -> f32 {
+    let (k, element) = (plan.class.k, plan.kernel.operand_type().bytes() as f32);
+    let operands: f32 = plan.class.sides.iter().map(|side| side.elements(k) * element).sum();
+    let lines = plan.kernel.tile[0] * plan.cluster[0] + plan.kernel.tile[1] * plan.cluster[1];
+    let missed = (1.0 - card.l2_bytes as f32 / 2.0 / operands).max(0.0);
+    missed * streamed as f32 * lines as f32 * k as f32 * element
+}
+
 impl Family<Problem> for StreamK {
     type Prepared = Product;
 
@@ -65,7 +78,8 @@ impl Family<Problem> for StreamK {
         let bytes = moved as f32 * (4 * self.0.tiling.m * self.0.tiling.n) as f32;
         let handing_over = model.get(HANDING_OVER) + bytes / model.get(PARTIALS_RATE);
         let product = cost::under(load, plan, self.0.tiling, model);
-        (repacking(plan, model) + product + handing_over).into()
+        let out_of_step = missed_bytes(plan, streamed, model.card) / model.get(MISS_RATE);
+        (repacking(plan, model) + product + handing_over + out_of_step).into()
     }
 
     unsafe fn prepare(
