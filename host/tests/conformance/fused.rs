@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ferrotile::ops::{Activation, Precision};
-use ferrotile::{DType, DeviceKind, Stream, Tensor};
+use ferrotile::{Arch, DType, Stream, Tensor};
 use ferrotile_kernels::gemm::fused::hopper::KERNELS;
 
 use crate::layer::{Layer, activated, activations, curve, width};
@@ -222,7 +222,8 @@ pub fn gradient_with_sums(
 
     let reference = differences(activation, &before, &dy, dtype);
     reference.compare("dx", dx.shape, &output.read(stream)?)?;
-    if stream.device().kind() == DeviceKind::Cpu && !has_summed {
+    assert_eq!(has_summed, stream.device().info().supports(Arch::Sm90a));
+    if !has_summed {
         return Ok(());
     }
     let total = |column: usize| {

@@ -2,7 +2,7 @@
 //! also sums the columns of what it writes, which saves a bias's gradient a pass of its own.
 
 use ferrotile_device::convert::{bf16_to_f32, f16_to_f32, f32_to_bf16, f32_to_f16};
-use ferrotile_device::{Global, Kernel, Shared, kernel, thread, warp};
+use ferrotile_device::{Arch, Global, Kernel, Shared, kernel, thread, warp};
 use ferrotile_tile::{Divisor, Float, Matrix, partials};
 
 use super::Function;
@@ -145,8 +145,9 @@ fn gradient(args: &GradientArgs) {
     }
 }
 
-/// Finds the gradient of an activation's argument, and the first step of its bias's.
+/// Finds the gradient of an activation's argument, and the first step of its bias's. On older
+/// cards it would spill registers.
 pub static GRADIENT: Kernel<GradientArgs> = kernel!(
     "activation_gradient", gradient, GradientArgs,
-    threads: THREADS, min_blocks: 3, shared_bytes: 2 * WARPS * COLS * 4
+    arch: Arch::Sm90a, threads: THREADS, min_blocks: 3, shared_bytes: 2 * WARPS * COLS * 4
 );

@@ -17,7 +17,7 @@ pub(super) struct AlignedGradient {
 }
 
 impl AlignedGradient {
-    /// `None` on `cpu`, and unless the matrices have one 16-bit type and rows of aligned runs.
+    /// `None` off Hopper, and unless the matrices have one 16-bit type and rows of aligned runs.
     pub fn of(pass: &Pass, work: &Work<'_>) -> Option<Self> {
         let ([rows, cols], float) = (pass.size, pass.before.float);
         let aligned = |operand: Operand| {
@@ -25,7 +25,8 @@ impl AlignedGradient {
         };
         let blocks = i32::try_from(u64::from(rows.div_ceil(ROWS)) * u64::from(cols.div_ceil(COLS)));
         let blocks = blocks.ok().filter(|&blocks| blocks != 0)? as u32;
-        if work.is_cpu() || float == Float::F32 || !cols.is_multiple_of(RUN as u32) {
+        let is_hopper = work.info().supports(GRADIENT.info.arch);
+        if !is_hopper || float == Float::F32 || !cols.is_multiple_of(RUN as u32) {
             return None;
         }
         let args = GradientArgs {
