@@ -1,6 +1,7 @@
 """Two processes, which talk through gloo on loopback, get what one does."""
 
 import copy
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -51,7 +52,9 @@ def one_of_two(rank: int, folder: Path, device: str, ways: list[Callable]) -> No
     for way in ways:
         model = ft.convert(copy.deepcopy(stock).to(device))
         torch.testing.assert_close(way(model, x.to(device), rank), expected)
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    # gloo's threads outlive the group, and abort if they free a tensor while Python shuts down.
+    os._exit(0)
 
 
 def test_two_processes_get_the_gradients_of_one(
