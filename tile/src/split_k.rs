@@ -27,8 +27,9 @@ impl Cluster {
         let received = |other: u32| slot(warps + round * (splits - 1) + other);
         let of_lane = |slot: Shared<u8>| slot.cast::<[f32; 4]>().add(warp::lane());
         cluster::arrive_relaxed();
-        if warp == own && warp::elect() {
-            let owned = self.splits.divide(warps - own + splits - 1).0;
+        // The thread that set the barrier up, since racecheck sees no order between it and any other.
+        if warp == 0 && warp::elect() {
+            let owned = self.splits.divide(warps + splits - 1 - own).0;
             arrived.arrive_expecting(owned * (splits - 1) * part_bytes);
         }
         // After this, no block of the cluster still reads its stages.
