@@ -84,9 +84,22 @@ impl<const R: usize> Sums<R> {
     /// Starts to add products whose A is in registers, as `mma` fragments.
     #[inline(always)]
     pub fn start_from_registers<const P: usize>(&mut self, a: [[u32; 4]; P], b: &SharedTile<Tf32>) {
+        self.start_with_fragments(P as u32, true, |i| (a[i as usize], b.product(i)));
+    }
+
+    /// [`Self::start`], with each product's A in registers.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn start_with_fragments(
+        &mut self,
+        count: u32,
+        keep: bool,
+        operands: impl Fn(u32) -> ([u32; 4], SharedTile<Tf32>),
+    ) {
         wgmma::fence();
-        for i in 0..P {
-            self.0.multiply_tf32_fragment(a[i], b.product(i as u32).descriptor, true);
+        for i in 0..count {
+            let (a, b) = operands(i);
+            self.0.multiply_tf32_fragment(a, b.descriptor, keep || i != 0);
         }
         wgmma::commit();
     }

@@ -75,6 +75,8 @@ pub(crate) struct Operand<'a> {
     pub element_bytes: u32,
     /// The elements along k from one stage to the next.
     pub stride: u32,
+    /// How many tiles a stage takes, one after the other along k.
+    pub parts: u32,
     pub rows: u32,
     pub tile_rows: u32,
     /// Where its tile lies in a stage.
@@ -111,7 +113,7 @@ impl<'a> Operand<'a> {
         let tensor = if rows == whole { self.maps[0] } else { self.maps[1] };
         let in_panels = loaded_rows(in_tile, tile_rows, self.element_bytes, sharing.count_log2);
         Slice {
-            bytes: ROW_BYTES * if k_major { in_tile } else { in_panels },
+            bytes: self.parts * ROW_BYTES * if k_major { in_tile } else { in_panels },
             tensor: self.passes.map_or(tensor, |passes| tensor.evicted_first_if(passes)),
             boxes: if k_major || rows == whole { rows.min(1) } else { rows.div_ceil(width) },
             offset: self.offset + skipped * ROW_BYTES,
@@ -133,8 +135,17 @@ impl Load for Slice<'_> {
 
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
     fn load(&mut self, stage: &Stage, step: u32) {
+        for part in 0..self.of.parts {
+            self.load_part(stage, step, part);
+        }
+    }
+}
+
+impl Slice<'_> {
+    #[inline(always)]
+    fn load_part(&self, stage: &Stage, step: u32, part: u32) {
         let (of, [x, y, panel, batch]) = (&self.of, self.corner);
-        let k = step * of.stride;
+        let k = (step * of.parts + part) * of.stride;
         let (x, y) = if of.k_major { (k, y) } else { (x, k) };
         // With a constant bound, this unrolls into a chain of tests that is nearly always left early.
         for index in 0..of.tile_rows / of.width() {
@@ -143,7 +154,7 @@ impl Load for Slice<'_> {
             }
             let skip = index * of.width();
             let corner = [(x + skip) as i32, y as i32, panel as i32, batch as i32];
-            let offset = self.offset + skip * ROW_BYTES;
+            let offset = self.offset + (part * of.tile_rows + skip) * ROW_BYTES;
             match of.sharing.count_log2 {
                 0 => stage.load(self.tensor, corner, offset),
                 _ => stage.multicast(self.tensor, corner, offset, of.sharing.blocks as u16),

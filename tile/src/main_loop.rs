@@ -1,6 +1,6 @@
 //! How stages become sums: a main loop for each way of feeding the tensor cores.
 
-use ferrotile_device::mma::{Bf16, F16, Operand, Tf32};
+use ferrotile_device::mma::{self, Bf16, F16, Operand, Tf32};
 use ferrotile_device::{Shared, tma};
 
 use crate::ring::{Consumer, Stage};
@@ -49,6 +49,9 @@ pub trait MainLoop {
     const K: u32 = ROW_BYTES / Self::ELEMENT_BYTES;
     /// The elements along k that lie in memory between one stage and the next.
     const STRIDE: u32 = ROW_BYTES / Self::ELEMENT_BYTES;
+    /// The tiles of B in a stage. Each row of a k-major B may have a stage of each part in turn.
+    #[doc(hidden)]
+    const B_PARTS: u32 = 1;
     /// Whether part of the last tile's results can wait in registers while it runs.
     const HAS_SPARE_REGISTERS: bool = false;
 
@@ -73,9 +76,17 @@ pub struct Pipeline {
     pub tile_m: u32,
     /// Whether A is k-major, and whether B is.
     pub k_major: [bool; 2],
+    /// The rows and columns from the tile's corner to the product's end.
+    pub(crate) remaining: [u32; 2],
 }
 
 impl Pipeline {
+    /// A view for the warp that has the place `ring`.
+    #[inline(always)]
+    pub fn new(ring: Consumer, warp: u32, tile_m: u32, k_major: [bool; 2]) -> Self {
+        Self { ring, warp, tile_m, k_major, remaining: [u32::MAX; 2] }
+    }
+
     /// This warpgroup's 64 rows of A, and all `cols` of B.
     #[inline(always)]
     pub fn operands<T, const A_MN: bool, const B_MN: bool>(
@@ -85,6 +96,32 @@ impl Pipeline {
     ) -> (SharedTile<T, A_MN>, SharedTile<T, B_MN>) {
         let at = |row: u32| stage.buffer.add(row * ROW_BYTES);
         (SharedTile::new(at(self.warp / 4 * 64), 64), SharedTile::new(at(self.tile_m), cols as u32))
+    }
+
+    /// Whether this lane's sum `index` belongs to the product. Any other may be garbage.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_inside<const R: usize>(&self, index: [usize; 2]) -> bool {
+        let [row, col] = Fragment::<R>::position(self.ring.lane, index);
+        (16 * self.warp + row < self.remaining[0]) & (col < self.remaining[1])
+    }
+
+    /// This lane's fragments of a 32-bit A in either layout, for each product of the stage.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn fragments_of_a(&self, stage: &Stage) -> [[u32; 4]; PRODUCTS as usize] {
+        let (lane, mut fragments) = (self.ring.lane, [[0; 4]; PRODUCTS as usize]);
+        if self.k_major[0] {
+            for i in 0..PRODUCTS {
+                let at = swizzled(ROW_BYTES, 16 * self.warp + lane % 16, 32 * i + lane / 16 * 16);
+                fragments[i as usize] = mma::load_matrices::<false>(stage.buffer.add(at).cast());
+            }
+        } else {
+            for i in 0..PRODUCTS {
+                fragments[i as usize] = self.load_a(stage, i);
+            }
+        }
+        fragments
     }
 
     /// Has `start` begin a batch of products for each of `steps` stages. A stage is released only

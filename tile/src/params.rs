@@ -79,6 +79,7 @@ pub trait Params: Sized {
             k_major: L::MAJORS[side] == Major::K || gemm.k_major()[side],
             element_bytes: L::ELEMENT_BYTES,
             stride: L::STRIDE,
+            parts: [1, L::B_PARTS][side],
             rows: [gemm.shape.m, gemm.shape.n][side],
             tile_rows: [tiling.m, tiling.n][side],
             offset: [0, tiling.m * ROW_BYTES][side],

@@ -21,8 +21,8 @@ use crate::{Cluster, Load, MainLoop, Params, Ring, Turns, WarpTile};
 macro_rules! persistent {
     ($name:expr, $main:ty, $params:ty, $m:literal x $n:literal $(, $field:ident: $value:expr)*) => {{
         const TILING: $crate::Tiling = {
-            #[allow(unused_mut)]
             let mut tiling = $crate::Tiling::new($m, $n);
+            tiling.b_parts = <$main as $crate::MainLoop>::B_PARTS;
             $(tiling.$field = $value;)*
             tiling
         };
@@ -75,12 +75,15 @@ pub struct Tiling {
     /// That takes a second copy of the stores, which a tf32 kernel always has.
     #[doc(hidden)]
     pub exchanges: bool,
+    /// The main loop's [`MainLoop::B_PARTS`].
+    #[doc(hidden)]
+    pub b_parts: u32,
 }
 
 impl Tiling {
     /// Tiles of `m` by `n`, and the defaults.
     pub const fn new(m: u32, n: u32) -> Self {
-        Self { m, n, stages: 4, pingpong: false, blocks: 1, exchanges: false }
+        Self { m, n, stages: 4, pingpong: false, blocks: 1, exchanges: false, b_parts: 1 }
     }
 
     /// The producers need two warps, but it takes a warpgroup to hand registers to the consumers.
@@ -99,6 +102,12 @@ impl Tiling {
     pub const fn can_add(self, splits: u32) -> bool {
         let slots = self.m / 16 + (self.m / 16).div_ceil(splits) * (splits - 1);
         !self.pingpong && slots * 16 * self.n * 4 <= self.stages * self.stage_bytes()
+    }
+
+    /// Whether the sums leave few registers, so that only TMA stores them quickly.
+    #[doc(hidden)]
+    pub const fn is_cramped(self) -> bool {
+        self.m == 192 && self.n > 128
     }
 
     /// Stops the build of a kernel that would hang or race on a GPU.
@@ -120,7 +129,7 @@ impl Tiling {
     }
 
     const fn stage_bytes(self) -> u32 {
-        (self.m + self.n) * ROW_BYTES
+        (self.m + self.n * self.b_parts) * ROW_BYTES
     }
 
     const fn barriers(self) -> u32 {
@@ -152,6 +161,7 @@ impl Tiling {
         if warp >= consumer_warps {
             match self.consumer_rows() {
                 128 => thread::release_registers::<40>(),
+                192 if self.is_cramped() => thread::release_registers::<32>(),
                 192 => thread::release_registers::<56>(),
                 _ => {}
             }
@@ -170,12 +180,13 @@ impl Tiling {
         // Only after a barrier does the assembler trust that a warp is together again.
         match self.consumer_rows() {
             128 => thread::claim_registers::<232>(),
+            192 if self.is_cramped() => thread::claim_registers::<160>(),
             192 => thread::claim_registers::<152>(),
             _ => {}
         }
         let (own, warp) = if self.pingpong { (warp / 4, warp % 4) } else { (0, warp) };
         let (ring, k_major) = (ring.consumer(product.cluster.sharers()), product.gemm.k_major());
-        self.consume::<L, P, R>(params, Pipeline { ring, warp, tile_m: self.m, k_major }, own);
+        self.consume::<L, P, R>(params, Pipeline::new(ring, warp, self.m, k_major), own);
     }
 
     /// Consumer warp `warp`'s part of the barriers. The lanes of one warp would take them in turn.
@@ -284,6 +295,9 @@ impl Tiling {
         while let Some(tile) = next {
             let steps = (tile.k_end - tile.k_start).div_ceil(L::K);
             if is_ours {
+                let shape = &product.gemm.shape;
+                from.remaining =
+                    [shape.m.saturating_sub(tile.row), shape.n.saturating_sub(tile.col)];
                 turns.iter_mut().for_each(Turns::wait);
                 let mut sums = params.multiply::<L, R>(
                     &mut from,
@@ -301,6 +315,7 @@ impl Tiling {
                 let may_swap = self.exchanges || L::ARITHMETIC == Arithmetic::Tf32;
                 let mut results = WarpTile::new(sums, buffers, &product.gemm, &tile, from.warp);
                 results.transposed = may_swap && product.swapped != 0;
+                results.is_cramped = self.is_cramped();
                 params.epilogue(&mut results);
                 backlog = params.store(results, L::HAS_SPARE_REGISTERS);
             } else {

@@ -33,14 +33,11 @@ pub fn all() -> Vec<Workload> {
         ("grouped in bf16".into(), Box::new(|| grouped(DType::BF16))),
         ("grouped in f32".into(), Box::new(|| grouped(DType::F32))),
         ("an f32 output with a beta".into(), Box::new(accumulate)),
-        ("f32-split".into(), Box::new(|| split(32))),
-        ("f32-split on misaligned rows".into(), Box::new(|| split(31))),
+        ("f32-split".into(), Box::new(|| split("hopper-128x128", 32))),
+        ("f32-split on misaligned rows".into(), Box::new(|| split("hopper-128x128", 31))),
+        ("3xTF32 out of range".into(), Box::new(|| split("tf32x3-64x64", 160))),
         ("f32-split with a second try".into(), Box::new(split_again)),
     ];
-    for value in [1.0, f32::INFINITY] {
-        let name = format!("a split weight gradient of {value}");
-        all.push((name, Box::new(move || split_weight_gradient(value))));
-    }
     // Thin windows, a stride, and then enough bands to go round the rings.
     for (x, outputs, stride, path) in [
         ([2, 3, 12, 13], 8, 1, ConvPath::Implicit),
@@ -108,7 +105,7 @@ fn convolve(
 }
 
 /// An infinity sends `f32-split` to a fallback, here with more tiles than blocks.
-fn split(k: usize) -> Outcome {
+fn split(kernel: &str, k: usize) -> Outcome {
     let stream = device()?.stream()?;
     let mut values = vec![1.0; 400 * k];
     values[0] = f32::INFINITY;
@@ -117,23 +114,8 @@ fn split(k: usize) -> Outcome {
         Tensor::from_slice(&stream, &[k, 8], &values[..k * 8])?,
     );
     let mut c = Tensor::zeros(&stream, &[400, 8], DType::F32)?;
-    let gemm = Gemm::new().precision(Precision::F32Split).kernel("hopper-128x128");
+    let gemm = Gemm::new().precision(Precision::F32Split).kernel(kernel);
     gemm.run(&stream, a.view(), b.view(), c.view_mut())?;
-    Ok(stream.synchronize()?)
-}
-
-/// Goes round the ring; or, with an infinity, falls back with more tiles than blocks.
-fn split_weight_gradient(value: f32) -> Outcome {
-    let stream = Device::options().sim_seed(seed()).sim_sm_count(1).open("sim")?.stream()?;
-    let (side, channels) = if value.is_finite() { (16, 8) } else { (4, 24) };
-    let len = channels * side * side;
-    let x = Tensor::from_slice(&stream, &[1, channels, side, side], &vec![value; len])?;
-    let mut dw = Tensor::zeros(&stream, &[channels, channels, 3, 3], DType::F32)?;
-    let conv = Convolution::new().padding([1, 1]).precision(Precision::F32Split);
-    let [.., plans] = conv.plans_on(stream.device().info(), [x.view(), dw.view(), x.view()])?;
-    let plan = plans.concat().into_iter().find(|plan| plan.to_string().contains("Split"));
-    let conv = conv.plan(plan.expect("such a plan"));
-    conv.weight_gradient(&stream, x.view(), x.view(), dw.view_mut(), None)?;
     Ok(stream.synchronize()?)
 }
 

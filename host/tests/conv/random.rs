@@ -126,7 +126,7 @@ pub fn every_kernel(device: &Device) {
 
     // Dispatch passes over some kernels, which depend on the card.
     let mut records = format!("{:?}", stream.take_profile().unwrap());
-    for precision in [Precision::F32, Precision::Tf32, Precision::Bf16, Precision::F16] {
+    for &precision in Precision::ALL {
         let case = Case { padding: [1, 0], ..Case::new([1, 8, 14, 15], 136, [2, 2], precision) };
         for plan in case.plans(&stream) {
             let text = plan.to_string();

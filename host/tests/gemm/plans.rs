@@ -72,8 +72,9 @@ fn every_hopper_plan_is_exact(stream: &Stream) {
             ([136, 263, 200], [true, true]),
         ] {
             seen.extend(check_plans(stream, shape, layout, arithmetic, |text| {
-                count += usize::from(text.starts_with("hopper"));
-                text.starts_with("hopper") && count % stride == 0
+                let is_persistent = text.starts_with("hopper") || text.starts_with("tf32x3");
+                count += usize::from(is_persistent);
+                is_persistent && count % stride == 0
             }));
         }
     }

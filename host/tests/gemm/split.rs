@@ -1,4 +1,4 @@
-use ferrotile::ops::Gemm;
+use ferrotile::ops::{Gemm, Plan};
 use ferrotile::{DType, Device, DeviceKind, Precision, Stream};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -11,6 +11,8 @@ on_sim_and_cuda!(
     the_fallback_streams_aligned_operands,
     bound_holds_at_any_range,
     a_large_product_of_any_range_stays_on_tensor_cores,
+    tf32_parts_hold_any_data_in_range,
+    a_value_out_of_range_sends_only_its_warps_to_f32,
 );
 
 /// A is `m` by `k` and B is stored `n` by `k`, so that each line of either is one row.
@@ -49,9 +51,30 @@ impl Operands {
         let mut c = tensor(stream, &[m, n], &vec![f32::NAN; m * n], DType::F32);
         let gemm = Gemm::new().precision(precision).kernel(kernel);
         let plans = gemm.plans(stream, a.view(), b.view().t(), c.view()).unwrap();
-        let whole = plans.into_iter().find(|plan| plan.splits() == 1).unwrap();
+        let is_plain = |plan: &Plan| plan.splits() == 1 && !plan.to_string().contains("swapped");
+        let whole = plans.into_iter().find(is_plain).unwrap();
         gemm.plan(whole).run(stream, a.view(), b.view().t(), c.view_mut()).unwrap();
         values(stream, &c)
+    }
+
+    /// Checks the bound of two tf32 parts, and says of each output whether it is what f32
+    /// multiply-adds give in the order of k.
+    fn are_plain(&self, stream: &Stream, kernel: &str) -> Vec<bool> {
+        let found = self.multiply(stream, Precision::F32Split, kernel);
+        let lines = self.a.chunks(self.k).flat_map(|a| self.b.chunks(self.k).map(move |b| (a, b)));
+        let check = |((a, b), found): ((&[f32], &[f32]), f32)| {
+            let plain = a.iter().zip(b).fold(0.0, |sum, (a, &b)| a.mul_add(b, sum));
+            let is_plain = found == plain || found.is_nan() && plain.is_nan();
+            let terms = a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b));
+            let (exact, magnitude) = (terms.clone().sum::<f64>(), terms.map(f64::abs).sum::<f64>());
+            let bound = (160.0 + self.k as f64 / 32.0) * 2f64.powi(-24) * magnitude;
+            assert!(
+                is_plain || (f64::from(found) - exact).abs() <= bound,
+                "{found:e}, not {exact:e}"
+            );
+            is_plain
+        };
+        lines.zip(found).map(check).collect()
     }
 
     /// Checks the documented bound element by element, and says whether `f32` took over.
@@ -198,5 +221,35 @@ fn a_large_product_of_any_range_stays_on_tensor_cores(stream: &Stream) {
     if device.kind() == DeviceKind::Cuda {
         operands.b[3] = 1e-35;
         assert!(is_plain(&operands));
+    }
+}
+
+fn tf32_parts_hold_any_data_in_range(stream: &Stream) {
+    let spreads: [fn(f32, &mut ChaCha8Rng) -> f32; 3] = [
+        |x, random| if random.random_ratio(1, 3) { x } else { 0.0 },
+        // One sign, so that truncation errors add up.
+        |x, _| x.abs(),
+        |x, random| x.abs().max(0.01) * 2f32.powi(random.random_range(-45..45)),
+    ];
+    for spread in spreads {
+        let are_plain = Operands::new(stream, 8, spread).are_plain(stream, "tf32x3-128x64");
+        assert!(are_plain.iter().filter(|&&is_plain| is_plain).count() < are_plain.len() * 2 / 3);
+    }
+}
+
+/// A warp has 16 rows of a tile that is 64 wide. With k in one stage, its sums go one way or the other.
+fn a_value_out_of_range_sends_only_its_warps_to_f32(stream: &Stream) {
+    let [m, n, k] = [41, 67, 32];
+    for special in [1e-35, -1e-42, f32::MAX, f32::NEG_INFINITY, f32::NAN] {
+        for (in_a, line) in [(true, 3), (true, 30), (true, 40), (false, 21), (false, 66)] {
+            let mut operands = Operands::of_size([m, n, k], 9, |x, _| x / 8.0);
+            (if in_a { &mut operands.a } else { &mut operands.b })[line * k + 13] = special;
+            let are_plain = operands.are_plain(stream, "tf32x3-128x64");
+            for warp in (0..3).flat_map(|down| [(down, 0), (down, 1)]) {
+                let mut own = (0..m * n).filter(|at| (at / n / 16, at % n / 64) == warp);
+                let meets_it = if in_a { line / 16 == warp.0 } else { line / 64 == warp.1 };
+                assert_eq!(own.all(|at| are_plain[at]), meets_it, "{special} in {line}: {warp:?}");
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@ use ferrotile_device::{Global, Kernel, Shared, grid, kernel, thread};
 use super::patches::Index;
 use super::{Output, Patches, Unravel};
 use crate::dtype::Float;
+use crate::gemm::split::tf32x3;
 
 const THREADS: u32 = 256;
 /// The rows and columns that one block of [`IM2COL`] writes.
@@ -38,7 +39,7 @@ pub struct Im2colArgs {
 }
 
 #[inline(always)]
-fn im2col(args: &Im2colArgs) {
+fn im2col<const IN_PARTS: bool>(args: &Im2colArgs) {
     let (across, thread) = (args.cols.div_ceil(COLS).max(1), thread::thread_idx_x() % THREADS);
     let (top, left) =
         (thread::block_idx_x() / across * ROWS, thread::block_idx_x() % across * COLS);
@@ -73,7 +74,18 @@ fn im2col(args: &Im2colArgs) {
             }
         }
     }
-    args.float.store_runs(args.to, starts, inside, runs);
+    if !IN_PARTS {
+        return args.float.store_runs(args.to, starts, inside, runs);
+    }
+    const { assert!(COLS == tf32x3::GROUP) };
+    for i in 0..EACH / 4 {
+        let at = args.to.cast::<u32>().add(2 * starts[i] - u64::from(4 * thread % COLS));
+        let [high, low] = tf32x3::split_run(runs[i]);
+        if inside[i] {
+            at.cast().store(high);
+            at.add(COLS.into()).cast().store(low);
+        }
+    }
 }
 
 /// Brings this thread's elements, `step` apart from `[row, col]` on, into the tile at `corner`.
@@ -97,8 +109,14 @@ fn fetch<I: Index, const N: usize>(
 /// Writes rows of the patch matrix, with a block along x for each tile. Windows of one pixel make
 /// it a copy to channels-last, and windows of a whole image turn filters into a matrix.
 pub static IM2COL: Kernel<Im2colArgs> = kernel!(
-    "im2col", im2col, Im2colArgs, threads: THREADS, min_blocks: 4, shared_bytes: ROWS * PITCH * 4,
+    "im2col", im2col::<false>, Im2colArgs, threads: THREADS, min_blocks: 4, shared_bytes: ROWS * PITCH * 4,
     defers_wait: true
+);
+
+/// The same in the two parts of [`tf32x3`], and so into rows twice as long. `cols` must be whole groups.
+pub static IM2COL_PARTS: Kernel<Im2colArgs> = kernel!(
+    "im2col_parts", im2col::<true>, Im2colArgs, threads: THREADS, min_blocks: 4,
+    shared_bytes: ROWS * PITCH * 4, defers_wait: true
 );
 
 /// The arguments of [`FINISH`].

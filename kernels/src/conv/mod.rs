@@ -10,8 +10,7 @@
 //!
 //! The first two are both *correlations*. The explicit path writes the matrix out with [`IM2COL`]
 //! and hands it to a matmul kernel; the implicit kernels read it from the image as they go, and
-//! on Hopper those of [`persistent`] leave that to TMA. Those of [`halo`] read each pixel only once,
-//! and those of [`persistent::split`] keep f32's accuracy.
+//! on Hopper those of [`persistent`] leave that to TMA. Those of [`halo`] read each pixel only once.
 //!
 //! Every tensor here has the axes image, y, x and channel, in that order and with any strides.
 
@@ -27,7 +26,7 @@ pub mod persistent;
 mod table;
 mod thin;
 
-pub use explicit::{FINISH, FinishArgs, IM2COL, IM2COL_TILE, Im2colArgs};
+pub use explicit::{FINISH, FinishArgs, IM2COL, IM2COL_PARTS, IM2COL_TILE, Im2colArgs};
 pub use implicit::{CorrelationArgs, GradientArgs};
 pub use mend::{MEND, MendArgs};
 pub use output::Output;

@@ -66,6 +66,8 @@ pub enum Entry {
     Persistent(Persistent<Product>),
     /// The same, on operands that have been [`split`](super::split).
     Split(Persistent<SplitProduct>),
+    /// The same, on a B that has been split into [two tf32 parts](super::split::tf32x3).
+    Tf32x3(Persistent<Product>),
     /// A persistent kernel whose blocks share out steps of k, not whole tiles.
     StreamK(Persistent<StreamK>),
 }
@@ -88,7 +90,7 @@ impl GemmKernel {
             Entry::Tma { kernel, .. } => &kernel.info,
             #[cfg(feature = "mma")]
             Entry::Short(kernel) => &kernel.info,
-            Entry::Persistent(entry) => &entry.kernel.info,
+            Entry::Persistent(entry) | Entry::Tf32x3(entry) => &entry.kernel.info,
             Entry::Split(entry) => &entry.kernel.info,
             Entry::StreamK(entry) => &entry.kernel.info,
         }

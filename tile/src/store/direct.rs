@@ -1,7 +1,7 @@
 //! The way out that any card and any strides allow: each thread writes its own results.
 
-use ferrotile_device::Shared;
 use ferrotile_device::math::opaque;
+use ferrotile_device::{Shared, warp};
 
 use crate::{Epilogue, Float, Matrix, Runs, StandardEpilogue};
 
@@ -117,6 +117,17 @@ impl StandardEpilogue {
             (None, true) => self.sweep::<4, 4>(sums, geometry, corner, thread),
             (None, false) => self.sweep::<1, 4>(sums, geometry, corner, thread),
         }
+    }
+
+    /// [`Self::store_tile`] for one warp, an element at a time, which takes the fewest registers.
+    #[inline(always)]
+    pub(crate) fn store_each<const ROWS: u32, const COLS: u32, const PITCH: u32>(
+        &self,
+        sums: Shared<f32>,
+        corner: [u32; 3],
+        lane: u32,
+    ) {
+        self.sweep::<1, 1>(sums, [ROWS, COLS, PITCH, warp::SIZE], corner, lane);
     }
 
     /// If nothing is fused and no edge lies before `[row, col]`: the same epilogue, saying so in

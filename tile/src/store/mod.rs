@@ -55,6 +55,8 @@ pub struct WarpTile<const R: usize> {
     pub sums: Fragment<R>,
     /// Whether they are the transpose of the output.
     pub(crate) transposed: bool,
+    /// Whether few registers are left beside them.
+    pub(crate) is_cramped: bool,
     staging: Staging,
     pub(crate) batch: u32,
     /// The rows and columns that the product has.
@@ -72,7 +74,14 @@ impl<const R: usize> WarpTile<R> {
         warp: u32,
     ) -> Self {
         let staging = Staging::new(buffers, [tile.output, tile.row + ROWS * warp, tile.col]);
-        Self { sums, transposed: false, staging, batch: tile.batch, end: [of.shape.m, of.shape.n] }
+        Self {
+            sums,
+            transposed: false,
+            is_cramped: false,
+            staging,
+            batch: tile.batch,
+            end: [of.shape.m, of.shape.n],
+        }
     }
 
     /// A tile in the same place, with a copy of the `2 * S` columns from `first` on: a multiple of 8.
@@ -82,8 +91,8 @@ impl<const R: usize> WarpTile<R> {
         for r in 0..S {
             sums.0[r] = self.sums.0[first as usize / 2 + r];
         }
-        let Self { transposed, staging, batch, end, .. } = *self;
-        WarpTile { sums, transposed, staging, batch, end }
+        let Self { transposed, is_cramped, staging, batch, end, .. } = *self;
+        WarpTile { sums, transposed, is_cramped, staging, batch, end }
     }
 
     /// [`Self::part`], in the place that those columns have.
@@ -150,6 +159,12 @@ impl<const R: usize> WarpTile<R> {
             }
             warp::sync_warp();
             match TRANSPOSED {
+                false if self.is_cramped => {
+                    epilogue.store_each::<ROWS, 32, PITCH>(buffer, [output, top, left], lane)
+                }
+                true if self.is_cramped => {
+                    epilogue.store_each::<32, ROWS, 20>(buffer, [output, left, top], lane)
+                }
                 false => {
                     epilogue.store_tile::<ROWS, 32, PITCH, 32>(buffer, [output, top, left], lane)
                 }

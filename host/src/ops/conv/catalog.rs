@@ -8,7 +8,6 @@ use ferrotile_kernels::conv::{
 
 use super::halo::Halo;
 use super::persistent::Persistent;
-use super::persistent::split::Split;
 use super::plan::{Class, ConvPlan, Kind};
 use super::problem::{Correlation, GradientPart};
 use super::tiled::Tiled;
@@ -27,7 +26,6 @@ pub(super) static CORRELATIONS: LazyLock<Catalog<Correlation>> = LazyLock::new(|
     all.add(kernels::CORRELATIONS, false, Tiled::new);
     all.add(halo::CORRELATIONS, false, Halo::new);
     all.add(persistent::CORRELATIONS, false, Persistent::new);
-    all.add(persistent::split::CORRELATIONS, false, Split::new);
     all
 });
 
@@ -37,7 +35,6 @@ pub(super) static GRADIENTS: LazyLock<Catalog<GradientPart>> = LazyLock::new(|| 
     all.add(kernels::GRADIENTS, false, Tiled::new);
     all.add(halo::GRADIENTS, false, Halo::new);
     all.add(persistent::GRADIENTS, false, Persistent::new);
-    all.add(persistent::split::GRADIENTS, false, Split::new);
     all
 });
 
@@ -114,7 +111,7 @@ impl<O> Listed<O> {
             Precision::F32 | Precision::F32Split => Some(Precision::F32),
             Precision::Tf32 | Precision::Bf16 | Precision::F16 => Some(class.precision),
         };
-        let splits = self.precision == Some(Precision::F32Split) && class.parts_bytes.is_some();
+        let splits = self.precision == Some(Precision::F32Split) && class.may_split;
         (self.precision == wanted || splits) && card.can_run(self.info).is_ok()
     }
 }

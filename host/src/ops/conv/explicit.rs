@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use ferrotile_kernels::conv::{FINISH, FinishArgs, IM2COL, IM2COL_TILE, Im2colArgs};
+use ferrotile_kernels::conv::{FINISH, FinishArgs, IM2COL, IM2COL_PARTS, IM2COL_TILE, Im2colArgs};
 use ferrotile_kernels::dtype::Float;
 use ferrotile_kernels::gemm::Matrix;
 
@@ -12,7 +12,7 @@ use super::images::{Windows, pieces, unravel};
 use super::problem::{Correlation, WeightGradient};
 use super::settings::Settings;
 use crate::ops::gemm::{self, Operand, Output, Problem};
-use crate::{Global, LaunchShape, Result, Work};
+use crate::{Global, Kernel, LaunchShape, Result, Work};
 
 /// Rows of this many elements start on 16 bytes in every type.
 const ALIGNED: usize = 8;
@@ -49,6 +49,30 @@ impl Table {
         rows: &Range<usize>,
         ones: Option<u32>,
     ) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe { self.launch(work, &IM2COL, windows, rows, ones) }
+    }
+
+    /// Fills it with the two tf32 parts of the matrix of `windows`.
+    ///
+    /// # Safety
+    ///
+    /// The images must be declared to `work`. The table must be of f32, with as many rows, and
+    /// whole groups of both parts in each.
+    pub unsafe fn fill_with_parts(self, work: &mut Work<'_>, windows: &Windows) -> Result<()> {
+        let (values, rows) = (Self { cols: self.cols / 2, ..self }, 0..windows.rows());
+        // SAFETY: the caller's.
+        unsafe { values.launch(work, &IM2COL_PARTS, windows, &rows, None) }
+    }
+
+    unsafe fn launch(
+        self,
+        work: &mut Work<'_>,
+        kernel: &'static Kernel<Im2colArgs>,
+        windows: &Windows,
+        rows: &Range<usize>,
+        ones: Option<u32>,
+    ) -> Result<()> {
         let args = Im2colArgs {
             patches: windows.patches(),
             first: rows.start as u32,
@@ -64,7 +88,7 @@ impl Table {
             return Ok(());
         }
         // SAFETY: the caller's.
-        unsafe { work.launch(&IM2COL, LaunchShape::linear(blocks, IM2COL.info.threads), &args) }
+        unsafe { work.launch(kernel, LaunchShape::linear(blocks, kernel.info.threads), &args) }
     }
 }
 

@@ -7,7 +7,7 @@ use super::plan::{Class, Kind};
 use super::problem::{Correlation, WeightGradient};
 use super::reader::Reader;
 use super::settings::Settings;
-use super::{dispatch, parts};
+use super::{dispatch, persistent};
 use crate::{Arch, DeviceInfo, Precision, Result, Work};
 
 #[derive(Clone, Copy)]
@@ -18,16 +18,9 @@ pub(super) struct Feed {
     pub fold: Option<Fold>,
     /// The workspace for the copies of each image.
     bytes: usize,
-    /// Given if the images may be split as well.
-    parts: Option<PartsRoom>,
+    /// Whether there is room for the parts of `f32-split`.
+    may_split: bool,
     pub at_a_time: usize,
-}
-
-/// What the parts of one image take, and the taps of all the problems that read them.
-#[derive(Clone, Copy)]
-struct PartsRoom {
-    bytes: usize,
-    all_taps: usize,
 }
 
 impl Feed {
@@ -36,7 +29,8 @@ impl Feed {
         let reader = Reader::of(windows, settings);
         let fold = Fold::of(windows, reader).filter(|_| may_fold);
         let readable = fold.is_none() && (windows.cols() == 0 || reader.reads(&windows.images));
-        let feed = Self { reader, readable, fold, bytes: 0, parts: None, at_a_time: usize::MAX };
+        let feed =
+            Self { reader, readable, fold, bytes: 0, may_split: false, at_a_time: usize::MAX };
         let bytes =
             usize::from(!readable) * reader.copy_bytes(&feed.seen(windows).images) + other_bytes;
         Self {
@@ -46,30 +40,28 @@ impl Feed {
         }
     }
 
-    /// Makes room for `parts` as well, if the problem may be split. Where that takes smaller groups
-    /// of its `batch`, those must still be the quicker way through the class that `class_of` gives.
+    fn can_split(&self, settings: &Settings<'_>, card: &DeviceInfo) -> bool {
+        settings.precision == Precision::F32Split && !self.reader.thin && card.supports(Arch::Sm90a)
+    }
+
+    /// Makes room for the output's gradient in parts, if it may be split. Where that takes smaller
+    /// groups of images, those must still be the quicker way.
     fn with_parts(
         self,
         settings: &Settings<'_>,
+        problem: &WeightGradient,
         card: &DeviceInfo,
-        batch: usize,
-        parts: PartsRoom,
-        class_of: impl Fn(&Self) -> Class,
     ) -> Self {
-        if settings.precision != Precision::F32Split
-            || self.reader.thin
-            || !card.supports(Arch::Sm90a)
-        {
-            return self;
-        }
-        let most = settings.workspace / (self.bytes + parts.bytes);
-        if most == 0 {
+        let [batch, height, width, outputs] = problem.gradient.shape;
+        let bytes = self.bytes + persistent::parts_bytes([outputs, height * width]);
+        let most = settings.workspace.checked_div(bytes).unwrap_or(0);
+        if !self.can_split(settings, card) || most == 0 {
             return self;
         }
         let at_a_time = batch.div_ceil(batch.div_ceil(most));
-        let roomy = Self { parts: Some(parts), at_a_time, ..self };
+        let roomy = Self { may_split: true, at_a_time, ..self };
         let time = |feed: &Self| {
-            let class = class_of(feed);
+            let class = feed.gradient_class(settings, problem);
             dispatch::least_time(&class, card) / class.batch as f64
         };
         if at_a_time == batch || time(&roomy) < time(&self) { roomy } else { self }
@@ -103,13 +95,9 @@ impl Feed {
     ) -> Option<Self> {
         let largest = problems.iter().max_by_key(|problem| problem.windows.cols())?;
         let feed = Self::new(settings, &largest.windows, problems.len() == 1, 0);
-        let class_of = |feed: &Self| feed.correlation_class(settings, largest);
-        (feed.at_a_time > 0 && CORRELATIONS.serves(&class_of(&feed), card)).then(|| {
-            let bytes = parts::bytes(Kind::Correlation, &feed.seen(&largest.windows));
-            let all_taps = problems.iter().map(|one| taps(&feed.seen(&one.windows))).sum();
-            let batch = largest.windows.images.shape[0];
-            feed.with_parts(settings, card, batch, PartsRoom { bytes, all_taps }, class_of)
-        })
+        let feed = Self { may_split: feed.can_split(settings, card), ..feed };
+        let class = feed.correlation_class(settings, largest);
+        (feed.at_a_time > 0 && CORRELATIONS.serves(&class, card)).then_some(feed)
     }
 
     /// `None` if the path cannot run it.
@@ -130,13 +118,9 @@ impl Feed {
             true,
             usize::from(is_copied) * reader.copy_bytes(gradient),
         );
-        let class_of = |feed: &Self| feed.gradient_class(settings, problem);
-        (feed.at_a_time > 0 && GRADIENTS.serves(&class_of(&feed), card)).then(|| {
-            let (seen, bytes) = (feed.seen(windows), |of| parts::bytes(Kind::WeightGradient, &of));
-            let parts =
-                PartsRoom { bytes: bytes(seen) + bytes(gradient.pixels()), all_taps: taps(&seen) };
-            feed.with_parts(settings, card, gradient.shape[0], parts, class_of)
-        })
+        let class = feed.gradient_class(settings, problem);
+        (feed.at_a_time > 0 && GRADIENTS.serves(&class, card))
+            .then(|| feed.with_parts(settings, problem, card))
     }
 
     /// The class of the first group of images.
@@ -158,11 +142,6 @@ impl Feed {
     ) -> Class {
         let windows = &self.seen(windows);
         let class = Class::new(kind, settings.precision, self.reader, windows, outputs);
-        let parts_bytes = self.parts.map(|room| room.bytes * taps(windows) / room.all_taps);
-        Class { batch: class.batch.min(self.at_a_time), parts_bytes, ..class }
+        Class { batch: class.batch.min(self.at_a_time), may_split: self.may_split, ..class }
     }
-}
-
-fn taps(windows: &Windows) -> usize {
-    windows.taps[0] * windows.taps[1]
 }

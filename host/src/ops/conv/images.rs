@@ -191,6 +191,12 @@ impl Images {
         }
     }
 
+    /// The windows whose matrix is a channels-last copy. A warp that transposes reads down the
+    /// rows, so those should be neighbours in memory.
+    pub fn in_rows(self) -> Windows {
+        if self.strides()[0] == 1 { self.whole() } else { self.pixels() }
+    }
+
     /// A window for each image.
     pub fn whole(self) -> Windows {
         Windows { positions: [1; 2], taps: self.size(), ..self.pixels() }

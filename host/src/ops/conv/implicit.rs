@@ -3,8 +3,7 @@
 use super::catalog::{CORRELATIONS, GRADIENTS};
 use super::feed::Feed;
 use super::images::pieces;
-use super::parts::Parts;
-use super::plan::{Class, Kind};
+use super::plan::Class;
 use super::problem::{Correlation, GradientPart, WeightGradient};
 use super::settings::Settings;
 use super::{dispatch, explicit, pointwise};
@@ -40,7 +39,6 @@ pub(super) unsafe fn correlate(
     for group in pieces(images.shape[0], feed.at_a_time) {
         // SAFETY: the caller's.
         let ready = unsafe { feed.ready(work, first.windows.on(images.group(&group)))? };
-        let mut parts = None;
         for problem in problems {
             let (output, gate) = (problem.output.group(&group), problem.gate.group(&group));
             let (windows, filters) = match folded {
@@ -50,11 +48,7 @@ pub(super) unsafe fn correlate(
             let class = feed.correlation_class(settings, problem);
             let class = Class { batch: group.len(), ..class };
             let plan = dispatch::plan(&class, work.info(), settings)?;
-            if plan.reads_parts && parts.is_none() {
-                // SAFETY: the images are ready.
-                parts = Some(unsafe { Parts::of(work, Kind::Correlation, &windows)? });
-            }
-            let part = Correlation { windows, filters, output, gate, parts, ..*problem };
+            let part = Correlation { windows, filters, output, gate, ..*problem };
             // SAFETY: the caller's, and the images are ready.
             unsafe { CORRELATIONS.run(work, &plan, &part)? };
         }

@@ -13,7 +13,6 @@ mod images;
 mod implicit;
 mod interleave;
 mod mend;
-mod parts;
 mod passes;
 mod path;
 mod persistent;

@@ -143,7 +143,6 @@ impl<'a> Convolution<'a> {
             relu,
             gate: none,
             is_padded: true,
-            parts: None,
         }
     }
 
@@ -164,7 +163,6 @@ impl<'a> Convolution<'a> {
             relu: false,
             gate: none,
             is_padded: false,
-            parts: None,
         }
     }
 

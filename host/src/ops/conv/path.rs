@@ -10,7 +10,7 @@ pub enum ConvPath {
     /// | --- | --- | --- |
     /// | under 8 channels, up to 32 values a window | any | f32 multiply-adds on rounded operands |
     /// | `f32` and `f32-split` | Ampere on | f32 multiply-adds |
-    /// | `f32-split` up to stride 8, where it is quicker | Hopper | `wgmma`, on three bf16 parts |
+    /// | `f32-split` up to stride 8, where it is quicker | Hopper | `wgmma`, on two tf32 parts |
     /// | `tf32`, `bf16` and `f16` | Ampere on | `mma.sync`, in the matmul's main loop |
     /// | those, up to stride 8 | Hopper | `wgmma`, with TMA's im2col loads |
     /// | those at stride 1, where it is quicker | Hopper | `wgmma`, on bands that are loaded once |

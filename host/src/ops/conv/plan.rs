@@ -34,9 +34,8 @@ pub(super) struct Class {
     pub dilation: [i32; 2],
     /// Whether TMA's im2col mode can load the windows.
     pub im2col_reaches: bool,
-    /// If it may be split into parts, the bytes of those for each image. Problems that share their
-    /// images also share this count.
-    pub parts_bytes: Option<usize>,
+    /// Whether `f32-split` has room for the parts that tensor cores need.
+    pub may_split: bool,
 }
 
 impl Class {
@@ -61,7 +60,7 @@ impl Class {
             stride,
             dilation,
             im2col_reaches: im2col_reaches(windows),
-            parts_bytes: None,
+            may_split: false,
         }
     }
 
@@ -111,8 +110,6 @@ pub struct ConvPlan {
     pub(super) sums_bias: bool,
     /// Whether its family takes the output's gradient in any layout, and makes the copy itself.
     pub(super) copies_gradient: bool,
-    /// Whether its kernel multiplies the parts of f32 operands.
-    pub(super) reads_parts: bool,
     pub(super) nanoseconds: Nanoseconds,
 }
 
@@ -128,7 +125,6 @@ impl ConvPlan {
             cluster: [1; 2],
             sums_bias: true,
             copies_gradient: false,
-            reads_parts: false,
             nanoseconds: 0.0,
         }
     }

@@ -4,7 +4,6 @@ use ferrotile_kernels::conv::{Output, Partials, REDUCE, ReduceArgs};
 
 use super::geometry::{Geometry, Phase};
 use super::images::{Images, Windows, unravel};
-use super::parts::Parts;
 use crate::ops::gemm;
 use crate::{Global, LaunchShape, Result, Work};
 
@@ -21,8 +20,6 @@ pub(super) struct Correlation {
     pub gate: Images,
     /// Whether zeros surround the images, or nothing does. Kernels always multiply by zeros there.
     pub is_padded: bool,
-    /// The images in parts, once a plan has needed those.
-    pub parts: Option<Parts>,
 }
 
 impl Correlation {

@@ -97,9 +97,7 @@ impl Reader {
 
     /// Copies images that are declared to `work`.
     unsafe fn copy(self, work: &mut Work<'_>, images: Images) -> Result<Images> {
-        // A warp that transposes reads down the rows, so those should be neighbours in memory.
-        let windows = if images.strides()[0] == 1 { images.whole() } else { images.pixels() };
-        let padded = self.padded(&images);
+        let (windows, padded) = (images.in_rows(), self.padded(&images));
         let (windows, [batch, height, width, _]) = (windows.padded(padded), images.shape);
         let table = Table::new(work, self.storage, [windows.rows(), windows.cols()])?;
         // SAFETY: the caller's, and a run is a multiple of four elements.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use ferrotile_kernels::gemm::{Entry, GemmKernel, hopper, ladder, mma, short, simt};
 
 use super::batched::PerThread;
-use super::hopper::{Persistent, Split, StreamK};
+use super::hopper::{Persistent, Split, StreamK, Tf32x3};
 use super::kernel::{Declared, MatmulKernel, Speed};
 use super::problem::Problem;
 use super::short::Short;
@@ -34,6 +34,7 @@ fn declare(row: &'static GemmKernel) -> Declared {
         &Entry::Tma { ref kernel, a, b } => Box::new(Streamed { kernel, boxes: [a, b] }),
         Entry::Persistent(entry) => Box::new(Persistent(entry)),
         Entry::Split(entry) => Box::new(Split(entry)),
+        Entry::Tf32x3(entry) => Box::new(Tf32x3(entry)),
         Entry::StreamK(entry) => Box::new(StreamK(entry)),
     };
     let GemmKernel { name, tile, operands, is_dispatched, .. } = *row;

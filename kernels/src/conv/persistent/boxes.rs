@@ -16,19 +16,6 @@ pub(super) enum Corner {
     Windows([i32; 4], [u8; 2]),
 }
 
-impl Corner {
-    /// The corner that lies `count` elements further along the contiguous axis.
-    #[inline(always)]
-    pub(super) fn along(self, count: u32) -> Self {
-        match self {
-            Self::Tiled([first, x, y, image]) => Self::Tiled([first + count, x, y, image]),
-            Self::Windows([first, x, y, image], tap) => {
-                Self::Windows([first + count as i32, x, y, image], tap)
-            }
-        }
-    }
-}
-
 impl Patches {
     /// The box that starts at `row` and `col`. The dilation must be positive. A box that lies
     /// outside the matrix reaches no result, so any other will do for it.
@@ -52,6 +39,8 @@ pub(super) struct Boxes<'a, F> {
     /// The steps of k in a stage, which are also the rows of a panel.
     pub k: u32,
     pub k_major: bool,
+    /// How many tiles a stage takes, one after the other along k, in an ordinary map.
+    pub parts: u32,
     /// Whether the cluster's two blocks both need the tile. Each then loads every second box, and
     /// a k-major tile is two.
     pub is_shared: bool,
@@ -62,7 +51,7 @@ pub(super) struct Boxes<'a, F> {
 impl<F: Fn(u32, u32) -> Corner> Load for Boxes<'_, F> {
     #[inline(always)]
     fn bytes(&self) -> u32 {
-        self.rows * ROW_BYTES
+        self.parts * self.rows * ROW_BYTES
     }
 
     #[cfg_attr(target_arch = "nvptx64", inline(always))]
@@ -76,12 +65,18 @@ impl<F: Fn(u32, u32) -> Corner> Load for Boxes<'_, F> {
                 continue;
             }
             let offset = (self.top + row) * ROW_BYTES;
-            match ((self.corner)(row, step * self.k), is_shared) {
-                (Corner::Tiled(at), false) => stage.load(tensor, at.map(|at| at as i32), offset),
-                (Corner::Tiled(at), true) => {
-                    stage.multicast(tensor, at.map(|at| at as i32), offset, BOTH)
+            match (self.corner)(row, step * self.k) {
+                Corner::Tiled([first, x, y, image]) => {
+                    for part in 0..self.parts {
+                        let at = [first * self.parts + part * self.k, x, y, image];
+                        let offset = offset + part * self.rows * ROW_BYTES;
+                        match is_shared {
+                            false => stage.load(tensor, at.map(|at| at as i32), offset),
+                            true => stage.multicast(tensor, at.map(|at| at as i32), offset, BOTH),
+                        }
+                    }
                 }
-                (Corner::Windows(first, tap), _) => {
+                Corner::Windows(first, tap) => {
                     stage.load_im2col(tensor, first, tap, offset, is_shared.then_some(BOTH))
                 }
             }

@@ -36,41 +36,25 @@ impl Params for PersistentCorrelation {
 
     #[inline(always)]
     fn load<L: MainLoop>(&self, tiling: Tiling, _: Cluster, tile: &Tile) -> (impl Load, impl Load) {
-        self.loads::<L, _>(self, tiling, tile)
-    }
-
-    #[inline(always)]
-    fn store<const R: usize>(&self, results: WarpTile<R>, may_hold: bool) -> Backlog {
-        self.write(self, results, may_hold)
-    }
-}
-
-/// Each of these takes the kernel's whole `parameter`, which starts with `self`.
-impl PersistentCorrelation {
-    #[inline(always)]
-    pub(super) fn loads<'a, L: MainLoop, P>(
-        &'a self,
-        parameter: &'a P,
-        tiling: Tiling,
-        tile: &Tile,
-    ) -> (impl Load, impl Load) {
         let (Tile { row: top, col: left, .. }, maps) = (*tile, &self.product.operands);
         let k_major = L::ELEMENT_BYTES == 4 || self.product.gemm.k_major()[1];
         let patches = Boxes {
-            tensor: Tensor::new(parameter, &maps[0][0]),
+            tensor: Tensor::new(self, &maps[0][0]),
             top: 0,
             rows: tiling.m,
             k: L::K,
             k_major: true,
+            parts: 1,
             is_shared: self.is_shared[0] != 0,
             corner: move |row, k| self.patches.corner(top + row, k),
         };
         let filters = Boxes {
-            tensor: Tensor::new(parameter, &maps[1][0]),
+            tensor: Tensor::new(self, &maps[1][0]),
             top: tiling.m,
             rows: tiling.n,
             k: L::K,
             k_major,
+            parts: L::B_PARTS,
             is_shared: self.is_shared[1] != 0,
             corner: move |row, k| {
                 let ([r, s, channel], output) = (self.patches.taps.position(k), left + row);
@@ -86,15 +70,10 @@ impl PersistentCorrelation {
     }
 
     #[inline(always)]
-    pub(super) fn write<const R: usize>(
-        &self,
-        parameter: &impl Params,
-        results: WarpTile<R>,
-        may_hold: bool,
-    ) -> Backlog {
+    fn store<const R: usize>(&self, results: WarpTile<R>, may_hold: bool) -> Backlog {
         let Product { c, gemm, stores_by_tma, .. } = &self.product;
         if *stores_by_tma != 0 {
-            return results.store_by_tma(Tensor::new(parameter, c), &gemm.epilogue, may_hold);
+            return results.store_by_tma(Tensor::new(self, c), &gemm.epilogue, may_hold);
         }
         scatter(&self.output, &results.sums, results.corner());
         Backlog::EMPTY

@@ -50,6 +50,7 @@ impl Params for PersistentGradient {
             rows: tiling.m,
             k: L::K,
             k_major: false,
+            parts: 1,
             is_shared: self.is_shared[0] != 0,
             corner: move |row, k| self.patches.corner(k, top + row),
         };
@@ -60,6 +61,7 @@ impl Params for PersistentGradient {
             rows: tiling.n,
             k: L::K,
             k_major: in_planes,
+            parts: L::B_PARTS,
             is_shared: self.is_shared[1] != 0,
             corner: move |row, k| {
                 let ((image, pixel), output) = (self.image_pixels.divide(k), left + row);

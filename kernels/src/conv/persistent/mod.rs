@@ -7,7 +7,6 @@
 mod boxes;
 mod correlate;
 mod gradient;
-pub mod split;
 
 pub use correlate::PersistentCorrelation;
 use ferrotile_device::mma::{Bf16, F16, Tf32};
@@ -15,6 +14,7 @@ use ferrotile_tile::{Fragment, MainLoop, persistent};
 pub use gradient::PersistentGradient;
 
 use super::Implicit;
+use crate::gemm::split::tf32x3::Tf32x3;
 
 /// The columns that a thread stores at a time, and its sums in each of its two rows of them.
 const CHUNK: u32 = 32;
@@ -59,14 +59,15 @@ macro_rules! table {
     };
 }
 
-use table;
-
 /// Tiles of pixels by output channels.
 pub static CORRELATIONS: &[Implicit<PersistentCorrelation>] = table! {
     "conv_hopper", PersistentCorrelation;
     Bf16 F16 Tf32 => { 192 x 128, stages: 4, clocks: 850 }
     Bf16 F16 Tf32 => { 128 x 128, stages: 6, clocks: 600 }
     Bf16 F16 Tf32 => { 192 x 64, stages: 5, clocks: 600 }
+    Tf32x3 => { 128 x 128, stages: 4, clocks: 1800 }
+    Tf32x3 => { 192 x 64, stages: 4, clocks: 1400 }
+    Tf32x3 => { 192 x 32, stages: 5, clocks: 800 }
 };
 
 /// Tiles of taps by output channels.
@@ -76,4 +77,6 @@ pub static GRADIENTS: &[Implicit<PersistentGradient>] = table! {
     Bf16 F16 => { 192 x 64, stages: 5, clocks: 600 }
     Tf32 => { 192 x 128, stages: 4, clocks: 1000 }
     Tf32 => { 192 x 64, stages: 5, clocks: 800 }
+    Tf32x3 => { 128 x 128, stages: 4, clocks: 1800 }
+    Tf32x3 => { 192 x 64, stages: 4, clocks: 1400 }
 };

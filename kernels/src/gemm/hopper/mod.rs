@@ -9,6 +9,7 @@ use ferrotile_device::{Arch, kernel};
 use ferrotile_tile::shared::boxes;
 use ferrotile_tile::{MainLoop, Product, StreamK, persistent};
 
+use super::split::tf32x3::Tf32x3;
 use super::split::{Split, SplitProduct};
 use super::{Arithmetic, Entry, GemmKernel, Major, Operands, TmaArgs};
 
@@ -35,6 +36,7 @@ macro_rules! rung {
 
 macro_rules! hopper {
     (Split, $($rest:tt)*) => { hopper!(@ "hopper", Split, SplitProduct, Split, $($rest)*) };
+    (Tf32x3, $($rest:tt)*) => { hopper!(@ "tf32x3", Tf32x3, Product, Tf32x3, $($rest)*) };
     ($main:ident, streamk $($rest:tt)*) => { hopper!(@ "streamk", StreamK, StreamK, $main, $($rest)*) };
     ($main:ident, $($rest:tt)*) => { hopper!(@ "hopper", Persistent, Product, $main, $($rest)*) };
     (@ $family:literal, $entry:ident, $params:ty, $main:ident, $m:literal x $n:literal $($suffix:ident)?, $($tiling:tt)*) => {
@@ -67,10 +69,15 @@ pub static KERNELS: &[GemmKernel] = table! {
     Bf16 F16 Tf32       => { 128 x 192, stages: 4, exchanges: true }
     Split               => { 128 x 192, stages: 4 }
     Bf16 F16 Tf32       => { 128 x 160, stages: 5, exchanges: true }
+    Bf16 F16            => { 192 x 192, stages: 3 }
+    Bf16 F16            => { 192 x 160, stages: 4, exchanges: true }
     Bf16 F16            => { 192 x 96, stages: 4 }
     Bf16 F16 Tf32 Split => { 128 x 128, stages: 6 }
     Bf16 F16 Tf32       => { 128 x 96, stages: 6, exchanges: true }
     Bf16 F16 Tf32       => { 128 x 64, stages: 8 }
+    Bf16                => { 64 x 192, stages: 6, exchanges: true }
+    Bf16                => { 64 x 160, stages: 7, exchanges: true }
+    Bf16                => { 128 x 32, stages: 9, exchanges: true }
     Bf16 F16 Tf32 Split => { 64 x 128, stages: 8 }
     Bf16 F16 Tf32       => { 64 x 128 shallow, stages: 4, blocks: 2 }
     Bf16 F16 Tf32       => { 64 x 96, stages: 8, exchanges: true }
@@ -81,4 +88,8 @@ pub static KERNELS: &[GemmKernel] = table! {
     Bf16 F16            => { streamk 128 x 256, stages: 4 }
     Tf32                => { streamk 128 x 192, stages: 4 }
     Bf16 F16            => { streamk 128 x 128, stages: 6 }
+    Tf32x3              => { 128 x 128, stages: 4, exchanges: true }
+    Tf32x3              => { 128 x 64, stages: 6, exchanges: true }
+    Tf32x3              => { 192 x 64, stages: 4, exchanges: true }
+    Tf32x3              => { 64 x 64, stages: 4, blocks: 2, exchanges: true }
 };

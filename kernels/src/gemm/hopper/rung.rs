@@ -43,7 +43,7 @@ pub fn gemm<const M: u32, const N: u32, const R: usize>(args: &TmaArgs) {
     thread::sync_threads();
 
     if warp < consumer_warps {
-        let from = Pipeline { ring: ring.consumer(1), warp, tile_m: M, k_major };
+        let from = Pipeline::new(ring.consumer(1), warp, M, k_major);
         // Each layout is a different instruction.
         let sums = match k_major {
             [true, true] => multiply::<R, false, false>(from, steps.len()),

@@ -11,6 +11,8 @@
 //! tiny values must share enough of those places with every line that it meets. If one does not,
 //! or a line is out of range, that product stands down. A large one is tried again by `wide`, and
 //! what is left goes to an f32 kernel, all without the host.
+//!
+//! Small and narrow products, and convolutions, go by way of [`tf32x3`] instead.
 
 use ferrotile_device::Global;
 pub use product::{Split, SplitProduct};
@@ -22,6 +24,7 @@ pub mod prepare;
 mod product;
 #[cfg(feature = "basic")]
 pub mod resplit;
+pub mod tf32x3;
 pub mod three;
 #[cfg(feature = "hopper")]
 pub mod wide;

@@ -16,7 +16,7 @@ use super::product::sum_pairs;
 const EXPONENTS: [i32; 2] = [-103, 63];
 
 /// The parts of A and B that are multiplied, counted from the high one. Small products come first.
-pub const PAIRS: [[u32; 2]; 6] = [[2, 0], [0, 2], [1, 1], [1, 0], [0, 1], [0, 0]];
+const PAIRS: [[u32; 2]; 6] = [[2, 0], [0, 2], [1, 1], [1, 0], [0, 1], [0, 0]];
 
 /// Whether three parts can stand for `value`.
 #[inline(always)]

@@ -5,7 +5,8 @@ use ferrotile_kernels::conv::persistent::PersistentCorrelation;
 use ferrotile_kernels::dtype::Float;
 use ferrotile_tile::store::output_box;
 
-use super::{Persistent, is_shared, maps};
+use super::{Persistent, is_shared, maps, parts};
+use crate::ops::conv::images::Images;
 use crate::ops::conv::plan::ConvPlan;
 use crate::ops::conv::problem::Correlation;
 use crate::ops::dispatch::{Family, Model, Nanoseconds};
@@ -13,7 +14,7 @@ use crate::{DeviceInfo, Result, TensorMap, TensorMapElement, TensorMapSpec, Work
 
 impl<A> Persistent<A> {
     /// The arguments for operands that TMA reads, with filters that may be `k_major`.
-    pub(super) fn correlation_args(
+    fn correlation_args(
         &self,
         work: &Work<'_>,
         plan: &ConvPlan,
@@ -21,11 +22,14 @@ impl<A> Persistent<A> {
         k_major: bool,
     ) -> Result<PersistentCorrelation> {
         let (windows, output) = (maps::forwards(&ready.windows), ready.kernel_output(true));
+        let element = maps::element(self.entry.arithmetic);
         let filters = match k_major {
-            true => maps::tiled(work, &ready.filters, [1, 1, self.box_rows(plan, 1)]),
-            false => maps::tiled(work, &ready.filters.transposed(), [1, 1, self.entry.tile[2]]),
+            true => maps::tiled(work, element, &ready.filters, [1, 1, self.box_rows(plan, 1)]),
+            false => {
+                maps::tiled(work, element, &ready.filters.transposed(), [1, 1, self.entry.tile[2]])
+            }
         };
-        let operands = [maps::windows(work, &windows, self.box_rows(plan, 0))?, filters?];
+        let operands = [maps::windows(work, element, &windows, self.box_rows(plan, 0))?, filters?];
         let c = self.output_map(work, ready, &output)?;
         let first_tap =
             |i: usize| if ready.windows.dilation[i] < 0 { windows.taps[i] - 1 } else { 0 };
@@ -82,6 +86,15 @@ impl Family<Correlation> for Persistent<PersistentCorrelation> {
         problem: &Correlation,
     ) -> Result<Self::Prepared> {
         let (reader, filters) = (plan.class.reader, problem.filters);
+        if self.reads_parts() {
+            let ([outputs, height, width, _], channels) =
+                (filters.shape, self.channels(&plan.class));
+            // SAFETY: the caller's.
+            let table = unsafe { parts::write(work, &filters.in_rows().padded(channels)) }?;
+            let shape = [outputs, height, width, parts::width(channels)];
+            let filters = Images::dense(table.address, table.float, shape);
+            return Ok((Correlation { filters, ..*problem }, true));
+        }
         if filters.floats.float.bytes() == 2 && reader.reads(&filters.transposed()) {
             return Ok((*problem, false));
         }

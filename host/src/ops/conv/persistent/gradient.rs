@@ -3,7 +3,7 @@
 use ferrotile_kernels::conv::persistent::PersistentGradient;
 use ferrotile_kernels::gemm::{Arithmetic, Divisor};
 
-use super::{Persistent, SCOPE, clusters, is_shared, maps};
+use super::{Persistent, SCOPE, clusters, is_shared, maps, parts};
 use crate::ops::conv::explicit::Table;
 use crate::ops::conv::images::{Images, Windows};
 use crate::ops::conv::plan::{Class, ConvPlan};
@@ -17,11 +17,11 @@ const BIAS_LAUNCHES: Constant = Constant::new(SCOPE, "bias launches", 3500.0);
 
 impl<A> Persistent<A> {
     fn reads_planes(&self) -> bool {
-        self.entry.arithmetic == Arithmetic::Tf32
+        self.entry.arithmetic == Arithmetic::Tf32 || self.reads_parts()
     }
 
     /// Shares out k so that the blocks just fill the card once, twice or three times.
-    pub(super) fn gradient_plans(&self, plain: ConvPlan, card: &DeviceInfo) -> Vec<ConvPlan> {
+    fn gradient_plans(&self, plain: ConvPlan, card: &DeviceInfo) -> Vec<ConvPlan> {
         let plain = ConvPlan { sums_bias: false, copies_gradient: self.reads_planes(), ..plain };
         let mut plans = Vec::new();
         for plan in self.in_each_cluster(plain, card) {
@@ -33,7 +33,7 @@ impl<A> Persistent<A> {
         plans
     }
 
-    pub(super) fn gradient_time(&self, plan: &ConvPlan, model: &Model<'_>) -> Nanoseconds {
+    fn gradient_time(&self, plan: &ConvPlan, model: &Model<'_>) -> Nanoseconds {
         self.time(plan, model) + f64::from(model.get(BIAS_LAUNCHES))
     }
 
@@ -44,13 +44,13 @@ impl<A> Persistent<A> {
     }
 
     /// The last group of images may be smaller, and add to fewer of the parts.
-    pub(super) fn of_group(&self, plan: &ConvPlan, part: &GradientPart) -> ConvPlan {
+    fn of_group(&self, plan: &ConvPlan, part: &GradientPart) -> ConvPlan {
         let class = Class { batch: part.problem.windows.images.shape[0], ..plan.class };
         self.trimmed(ConvPlan { class, ..*plan })
     }
 
     /// The arguments for `part`, whose operands TMA reads as `windows` and `gradient`.
-    pub(super) fn gradient_args(
+    fn gradient_args(
         &self,
         work: &Work<'_>,
         plan: &ConvPlan,
@@ -60,11 +60,13 @@ impl<A> Persistent<A> {
         let (k, in_planes) = (self.entry.tile[2], self.reads_planes());
         let (windows, rows) =
             (maps::forwards(windows), if in_planes { self.box_rows(plan, 1) } else { k });
-        let operands =
-            [maps::windows(work, &windows, k)?, maps::tiled(work, gradient, [rows, 1, 1])?];
+        let element = maps::element(self.entry.arithmetic);
+        let operands = [
+            maps::windows(work, element, &windows, k)?,
+            maps::tiled(work, element, gradient, [rows, 1, 1])?,
+        ];
         let unused = Output::plain(Operand::NONE, [0; 2]).epilogue();
-        // The store asks for the channels of the images themselves.
-        let patches = windows.on(part.problem.windows.images).padded(self.channels(&plan.class));
+        let patches = windows.padded(self.channels(&plan.class));
         Ok(PersistentGradient {
             product: self.product(plan, (operands, [false, in_planes]), (unused, None)),
             patches: patches.patches(),
@@ -84,12 +86,21 @@ impl<A> Persistent<A> {
         class: &Class,
         gradient: Images,
     ) -> Result<Images> {
+        let windows = gradient.permuted([3, 0, 1, 2]).whole();
+        if self.reads_parts() {
+            // SAFETY: the caller's.
+            let table = unsafe { parts::write(work, &windows) }?;
+            return Ok(Images::dense(
+                table.address,
+                table.float,
+                [1, 1, windows.rows(), table.cols],
+            ));
+        }
         let (stage, storage) = (self.entry.tile[2] as usize, class.reader.storage);
         let own = gradient.each_flattened().map(|flat| flat.permuted([0, 1, 3, 2]));
         if let Some(own) = own.filter(|own| class.reader.in_runs_of(stage).reads(own)) {
             return Ok(own);
         }
-        let windows = gradient.permuted([3, 0, 1, 2]).whole();
         let [rows, cols] = [windows.rows(), windows.cols().next_multiple_of(stage)];
         let table = Table::new(work, storage, [rows, cols])?;
         // SAFETY: the caller has declared the gradient, and a stage is a multiple of four.

@@ -1,6 +1,6 @@
 //! The tensor maps of windows, and of the other operand.
 
-use ferrotile_kernels::dtype::Float;
+use ferrotile_kernels::gemm::Arithmetic;
 use ferrotile_tile::shared::ROW_BYTES;
 
 use crate::ops::conv::images::{Images, Windows};
@@ -40,20 +40,30 @@ pub(in crate::ops::conv) fn im2col_reaches(windows: &Windows) -> bool {
 }
 
 /// Describes windows that run [`forwards`], in boxes of one plane by `rows` of them.
-pub(super) fn windows(work: &Work<'_>, windows: &Windows, rows: u32) -> Result<TensorMap> {
+pub(super) fn windows(
+    work: &Work<'_>,
+    element: TensorMapElement,
+    windows: &Windows,
+    rows: u32,
+) -> Result<TensorMap> {
     let images = &windows.images;
     let ((dims, strides), size) = (images.for_tma(), [plane(images), rows]);
     let lower = [1, 0].map(|axis| windows.origin[axis]);
     let upper = [1, 0].map(|axis| upper(windows, axis) as i32);
     let stride = [1, 0].map(|axis| windows.stride[axis] as u32);
-    let spec = TensorMapSpec::new(element(images), images.address(), &dims, &strides, &size);
+    let spec = TensorMapSpec::new(element, images.address(), &dims, &strides, &size);
     work.tensor_map(&spec.im2col(lower, upper, stride).swizzle(ROW_BYTES).l2_promotion(128))
 }
 
 /// Describes `images` in boxes of one plane by `size` along x, y and the images.
-pub(super) fn tiled(work: &Work<'_>, images: &Images, [x, y, n]: [u32; 3]) -> Result<TensorMap> {
+pub(super) fn tiled(
+    work: &Work<'_>,
+    element: TensorMapElement,
+    images: &Images,
+    [x, y, n]: [u32; 3],
+) -> Result<TensorMap> {
     let ((dims, strides), size) = (images.for_tma(), [plane(images), x, y, n]);
-    let spec = TensorMapSpec::new(element(images), images.address(), &dims, &strides, &size);
+    let spec = TensorMapSpec::new(element, images.address(), &dims, &strides, &size);
     work.tensor_map(&spec.swizzle(ROW_BYTES).l2_promotion(128))
 }
 
@@ -61,10 +71,13 @@ fn plane(images: &Images) -> u32 {
     ROW_BYTES / images.floats.float.bytes()
 }
 
-fn element(images: &Images) -> TensorMapElement {
-    match images.floats.float {
-        Float::Bf16 => TensorMapElement::Bf16,
-        Float::F16 => TensorMapElement::F16,
-        Float::F32 => TensorMapElement::Tf32,
+/// What TMA loads for a kernel of this arithmetic.
+pub(super) fn element(arithmetic: Arithmetic) -> TensorMapElement {
+    match arithmetic {
+        Arithmetic::Bf16 => TensorMapElement::Bf16,
+        Arithmetic::F16 => TensorMapElement::F16,
+        Arithmetic::Tf32 => TensorMapElement::Tf32,
+        Arithmetic::F32 | Arithmetic::Split => TensorMapElement::F32,
+        Arithmetic::E4m3 => unreachable!("no convolution has 8-bit operands"),
     }
 }

@@ -3,13 +3,14 @@
 mod correlation;
 mod gradient;
 mod maps;
-pub(super) mod split;
+mod parts;
 
 use ferrotile_kernels::conv::Implicit;
-use ferrotile_kernels::gemm::{GemmArgs, Matrix, Shape, StandardEpilogue};
+use ferrotile_kernels::gemm::{Arithmetic, GemmArgs, Matrix, Shape, StandardEpilogue};
 use ferrotile_tile::shared::ROW_BYTES;
 use ferrotile_tile::{Cluster, Product};
 pub(super) use maps::im2col_reaches;
+pub(super) use parts::bytes as parts_bytes;
 
 use super::plan::{CLOCKS_A_NANOSECOND, Class, ConvPlan, Kind};
 use crate::ops::dispatch::{Constant, Model, Nanoseconds, overlapped};
@@ -37,6 +38,11 @@ pub(super) struct Persistent<A: 'static> {
 impl<A> Persistent<A> {
     pub fn new(entry: &'static Implicit<A>, step_clocks: Constant) -> Self {
         Self { entry, step_clocks }
+    }
+
+    /// Whether its B is a copy in two parts.
+    fn reads_parts(&self) -> bool {
+        self.entry.arithmetic == Arithmetic::Split
     }
 
     /// The channels of a tap, in whole planes.
@@ -73,6 +79,9 @@ impl<A> Persistent<A> {
         if !plain.class.im2col_reaches || size.iter().any(|&size| size > 1 << 30) {
             return Vec::new();
         }
+        if self.reads_parts() && size[1] * parts::width(size[2]) > i32::MAX as usize {
+            return Vec::new();
+        }
         let fills = |plan: &ConvPlan| {
             (0..2).all(|i| size[i] > (tile[i] * (plan.cluster[i] - 1)) as usize)
                 && clusters(plan, card) > 0
@@ -89,13 +98,15 @@ impl<A> Persistent<A> {
         let row_bytes = plan.class.channels * (ROW_BYTES / self.entry.tile[2]) as usize;
         let weight =
             if row_bytes.is_multiple_of(ROW_BYTES as usize) { 1.0 } else { get(STRADDLING) };
-        let loading =
-            f64::from((m / across + n / down) * ROW_BYTES) * weight * busy_share / get(LOAD_RATE);
+        let lines = m / across + (n << u32::from(self.reads_parts())) / down;
+        let loading = f64::from(lines * ROW_BYTES) * weight * busy_share / get(LOAD_RATE);
         let step = overlapped([model.get(self.step_clocks), loading as f32]);
         let tile = steps.div_ceil(plan.splits) as f64 * f64::from(step)
             + f64::from(m * n / 64) * get(STORE_CLOCKS);
         let start = get(START_CLOCKS) + f64::from(down * across - 1) * get(CLUSTER_CLOCKS);
-        (start + rounds * tile) / CLOCKS_A_NANOSECOND
+        let [_, b @ ..] = self.size(&plan.class);
+        let splitting = if self.reads_parts() { parts::time(b, model) } else { 0.0 };
+        splitting + (start + rounds * tile) / CLOCKS_A_NANOSECOND
     }
 
     /// The product of operands with these `maps`, which TMA stores through `c` if that is given.

@@ -53,6 +53,8 @@ const TRANSPOSED_ROW: Constant = constant("transposed row", 0.2);
 const RUN_RATES: [Constant; 2] = [constant("run rate", 4.8), constant("tall run rate", 12.0)];
 const ELEMENT_RATES: [Constant; 2] =
     [constant("element rate", 3.6), constant("tall element rate", 9.0)];
+/// The same, with no registers to keep several in flight.
+const CRAMPED_RATE: Constant = constant("cramped element rate", 1.5);
 
 /// The launch that multiplies.
 pub(super) fn product(plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
@@ -64,7 +66,8 @@ pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Mod
     let factor = |applies: bool, constant| if applies { model.get(constant) } else { 1.0 };
     load.speed.sm_rate /= factor(goes_through_registers(plan), THROUGH_REGISTERS);
     let weights = [0, 1].map(|operand| {
-        factor(straddles(plan, operand, 128), STRADDLING)
+        [1, tiling.b_parts][operand] as f32
+            * factor(straddles(plan, operand, 128), STRADDLING)
             * factor(straddles(plan, operand, 32), SPLIT_SECTORS)
             * factor(has_narrow_panels(plan, operand), NARROW)
     });
@@ -84,7 +87,7 @@ pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Mod
         main_loops += tma_lines * model.get(TMA_SHORT_LINE);
     }
     let hides_stores = tiling.pingpong || load.resident > 1.0;
-    let on_chip = load.with_stores(main_loops, store_time(plan, model), hides_stores)
+    let on_chip = load.with_stores(main_loops, store_time(plan, tiling, model), hides_stores)
         + (load.rounds - 1.0).max(0.0) * model.get(ROUND);
 
     let clusters = (plan.groups() as f32).clamp(load.clusters, load.clusters * load.resident);
@@ -134,7 +137,7 @@ fn has_narrow_panels(plan: &Plan, operand: usize) -> bool {
 }
 
 /// The time that a block takes to write one element.
-fn store_time(plan: &Plan, model: &Model<'_>) -> f32 {
+fn store_time(plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
     let tall = usize::from(plan.kernel.tile[0] > 64);
     // The blocks that add up their splits also share the writing.
     let writers = (plan.splits / plan.parts()).min(plan.kernel.tile[0] / 16) as f32;
@@ -143,6 +146,7 @@ fn store_time(plan: &Plan, model: &Model<'_>) -> f32 {
             bytes as f32 / model.get(TMA_STORE_RATE) + model.get(TRANSPOSED_ROW) / 16.0
         }
         (Store::Tma, bytes) => bytes as f32 / model.get(TMA_STORE_RATE),
+        (Store::Runs | Store::Elements, _) if tiling.is_cramped() => 1.0 / model.get(CRAMPED_RATE),
         (Store::Runs, _) => 1.0 / model.get(RUN_RATES[tall]),
         (Store::Elements, _) => 1.0 / model.get(ELEMENT_RATES[tall]),
     };

@@ -12,12 +12,14 @@ mod plans;
 mod retries;
 mod split;
 mod stream_k;
+mod tf32x3;
 
 use ferrotile_kernels::gemm::Places;
 use ferrotile_tile as tile;
 pub(super) use own::Own;
 pub(super) use split::Split;
 pub(super) use stream_k::StreamK;
+pub(super) use tf32x3::Tf32x3;
 
 use super::cost::{reduction, repacking};
 use super::plan::Plan;
