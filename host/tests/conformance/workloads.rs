@@ -35,7 +35,7 @@ pub fn all() -> Vec<Workload> {
         ("an f32 output with a beta".into(), Box::new(accumulate)),
         ("f32-split".into(), Box::new(|| split("hopper-128x128", 32))),
         ("f32-split on misaligned rows".into(), Box::new(|| split("hopper-128x128", 31))),
-        ("3xTF32 out of range".into(), Box::new(|| split("tf32x3-64x64", 160))),
+        ("3xTF32 out of range".into(), Box::new(|| split("tf32x3-128x64", 160))),
         ("f32-split with a second try".into(), Box::new(split_again)),
     ];
     // Thin windows, a stride, and then enough bands to go round the rings.

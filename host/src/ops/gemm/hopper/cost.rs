@@ -26,6 +26,8 @@ const CLUSTER_BLOCK: Constant = constant("cluster block", 20.0);
 /// Adding up the splits of a cluster: the wait for each other, and the bytes a nanosecond.
 const ADDING: Constant = constant("cluster adding", 450.0);
 const ADDING_RATE: Constant = constant("cluster adding rate", 40.0);
+/// What sharing loads adds to a step, where no second consumer can work meanwhile.
+const SHARED_STEP: Constant = constant("shared step", 8.0);
 /// The time that an SM takes to receive a line, whichever block asked for it.
 const INTAKE_LINE: Constant = constant("intake line", 1.1);
 
@@ -48,6 +50,9 @@ const CROSSING_RATE: Constant = constant("crossing rate", 18.0);
 const TMA_STORE_RATE: Constant = constant("TMA store rate", 188.0);
 /// What each of its short rows adds to that, in nanoseconds, when the tile is transposed.
 const TRANSPOSED_ROW: Constant = constant("transposed row", 0.2);
+/// How much longer it takes when the output's rows divide L2's sectors, and when narrow boxes do.
+const SPLIT_STORES: [Constant; 2] =
+    [constant("split stores", 1.2), constant("narrow split stores", 1.5)];
 /// The elements a nanosecond that threads write, with one warpgroup to a tile and with more: in
 /// runs of four, and one at a time.
 const RUN_RATES: [Constant; 2] = [constant("run rate", 4.8), constant("tall run rate", 12.0)];
@@ -83,6 +88,9 @@ pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Mod
     let intake = load.tiles * (load.lines[0] + load.lines[1]) * model.get(INTAKE_LINE);
     let loading = overlapped([tma_lines * model.get(TMA_LINE), intake, crowding]);
     let mut main_loops = plan.steps() as f32 * load.step(lines, loading);
+    if plan.cluster != [1, 1] && tiling.m == 64 && !tiling.pingpong {
+        main_loops += load.rounds * plan.steps() as f32 * model.get(SHARED_STEP);
+    }
     if !plan.class.k.is_multiple_of(plan.kernel.tile[2]) {
         main_loops += tma_lines * model.get(TMA_SHORT_LINE);
     }
@@ -142,13 +150,22 @@ fn store_time(plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
     // The blocks that add up their splits also share the writing.
     let writers = (plan.splits / plan.parts()).min(plan.kernel.tile[0] / 16) as f32;
     let alone = match cost::store(plan) {
-        (Store::Tma, bytes) if plan.swapped => {
-            bytes as f32 / model.get(TMA_STORE_RATE) + model.get(TRANSPOSED_ROW) / 16.0
-        }
-        (Store::Tma, bytes) => bytes as f32 / model.get(TMA_STORE_RATE),
+        (Store::Tma, bytes) => tma_store_time(plan, bytes, model),
         (Store::Runs | Store::Elements, _) if tiling.is_cramped() => 1.0 / model.get(CRAMPED_RATE),
         (Store::Runs, _) => 1.0 / model.get(RUN_RATES[tall]),
         (Store::Elements, _) => 1.0 / model.get(ELEMENT_RATES[tall]),
     };
     alone / writers
+}
+
+fn tma_store_time(plan: &Plan, bytes: u32, model: &Model<'_>) -> f32 {
+    let mut time = bytes as f32 / model.get(TMA_STORE_RATE);
+    if plan.swapped {
+        time += model.get(TRANSPOSED_ROW) / 16.0;
+    }
+    if !plan.class.sides[1].rows.is_multiple_of(32 / bytes) {
+        let is_narrow = plan.swapped || panel_bytes(plan.kernel.tile[1], bytes) < ROW_BYTES;
+        time *= model.get(SPLIT_STORES[usize::from(is_narrow)]);
+    }
+    time
 }
