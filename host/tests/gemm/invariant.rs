@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ferrotile::ops::Gemm;
-use ferrotile::{DType, DeviceKind, Precision, Stream, Tensor, View};
+use ferrotile::{DType, Precision, Stream, Tensor, View};
 
 use crate::{on_sim_and_cuda, stream, tensor, values};
 
@@ -19,8 +19,8 @@ fn bits(stream: &Stream, tensor: &Tensor) -> Vec<u32> {
 }
 
 fn all_plans_agree(stream: &Stream) {
-    let is_gpu = stream.device().kind() == DeviceKind::Cuda;
-    let [m, n, k] = if is_gpu { [600, 1032, 2056] } else { [8, 16, 136] };
+    let is_fast = crate::is_fast(stream);
+    let [m, n, k] = if is_fast { [600, 1032, 2056] } else { [8, 16, 136] };
     for precision in [Precision::F32, Precision::Tf32, Precision::Bf16] {
         let a = tensor(stream, &[m, k], &rough(m * k, 1), precision.storage());
         let b = tensor(stream, &[k, n], &rough(k * n, 2), precision.storage());
@@ -29,7 +29,7 @@ fn all_plans_agree(stream: &Stream) {
         let plans = gemm.batch_invariant().plans(stream, a.view(), b.view(), c.view()).unwrap();
         assert!(plans.len() > 1);
         let mut results = BTreeSet::new();
-        for plan in plans.into_iter().step_by(if is_gpu { 1 } else { 2 }) {
+        for plan in plans.into_iter().step_by(if is_fast { 1 } else { 2 }) {
             gemm.plan(plan).run(stream, a.view(), b.view(), c.view_mut()).unwrap();
             results.insert(bits(stream, &c));
             assert_eq!(results.len(), 1, "{plan} in {precision}");

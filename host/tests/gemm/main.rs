@@ -35,6 +35,12 @@ fn stream(device: &str) -> Stream {
     Device::open(device).unwrap().stream().unwrap()
 }
 
+/// Whether this is a GPU that no sanitizer slows down.
+fn is_fast(stream: &Stream) -> bool {
+    stream.device().kind() == ferrotile::DeviceKind::Cuda
+        && std::env::var_os("FERROTILE_TEST_SMALL").is_none()
+}
+
 /// A stream on the same kind of device: if that is `sim`, one with this many SMs.
 fn with_sms(stream: &Stream, count: u32) -> Stream {
     let device = Device::options().sim_sm_count(count).open(&stream.device().to_string());

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use ferrotile::ops::Gemm;
-use ferrotile::{DType, Device, DeviceKind, Precision, Stream};
+use ferrotile::{DType, Device, Precision, Stream};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -55,9 +55,7 @@ fn check_plans(
 
 fn every_hopper_plan_is_exact(stream: &Stream) {
     // The simulator and the sanitizer take a spread of the plans, and a GPU takes them all.
-    let is_slow = stream.device().kind() == DeviceKind::Sim
-        || std::env::var_os("FERROTILE_TEST_SMALL").is_some();
-    let stride = if is_slow { 11 } else { 1 };
+    let stride = if crate::is_fast(stream) { 1 } else { 11 };
     let (mut count, mut seen) = (0, BTreeSet::new());
     for arithmetic in [
         (Precision::Bf16, DType::BF16),
@@ -146,13 +144,13 @@ fn stream_k_is_exact(stream: &Stream) {
 
 #[cfg(feature = "sim")]
 #[test]
-fn dispatch_takes_stream_k_where_a_last_round_would_be_nearly_empty() {
-    // 133 of its tiles on 132 SMs, which is where it should gain the most.
+fn dispatch_takes_stream_k_where_a_last_round_would_be_mostly_empty() {
+    // 440 of its tiles on 132 SMs, where no other tile divides well.
     let stream = Device::options().sim_sm_count(132).open("sim").unwrap().stream().unwrap();
-    let [a, b, c] = [[896, 8192], [8192, 4864], [896, 4864]]
+    let [a, b, c] = [[5632, 7168], [7168, 2560], [5632, 2560]]
         .map(|shape| ferrotile::Tensor::zeros(&stream, &shape, DType::BF16).unwrap());
     let plans = Gemm::new().plans(&stream, a.view(), b.view(), c.view()).unwrap();
-    assert!(plans[0].kernel().name().starts_with("streamk"), "{plans:?}");
+    assert!(plans[0].kernel().name().starts_with("streamk"), "{}", plans[0]);
 }
 
 #[cfg(feature = "sim")]

@@ -24,8 +24,8 @@ struct Operands {
 
 impl Operands {
     fn new(stream: &Stream, seed: u64, each: impl FnMut(f32, &mut ChaCha8Rng) -> f32) -> Self {
-        let on_gpu = stream.device().kind() == DeviceKind::Cuda;
-        Self::of_size(if on_gpu { [200, 136, 4100] } else { [24, 20, 300] }, seed, each)
+        let size = if crate::is_fast(stream) { [200, 136, 4100] } else { [24, 20, 300] };
+        Self::of_size(size, seed, each)
     }
 
     fn of_size(
@@ -218,7 +218,7 @@ fn a_large_product_of_any_range_stays_on_tensor_cores(stream: &Stream) {
         is_plain
     };
     assert!(!is_plain(&operands));
-    if device.kind() == DeviceKind::Cuda {
+    if crate::is_fast(&stream) {
         operands.b[3] = 1e-35;
         assert!(is_plain(&operands));
     }
