@@ -3,11 +3,11 @@
 use std::fmt;
 use std::iter::successors;
 
-use ferrotile::ops::{Constant, ConvPlan, Plan};
+use ferrotile::ops::{Constant, ConvPlan, FusedRoute, Plan};
 use ferrotile::{DeviceInfo, Error, Result};
 use serde::Serialize;
 
-use crate::{ConvShape, Measured, Pass, Shape};
+use crate::{ConvShape, Measured, Pass, Shape, Task};
 
 /// What a list of plans is for.
 #[derive(Clone, Debug, Serialize)]
@@ -15,6 +15,8 @@ use crate::{ConvShape, Measured, Pass, Shape};
 pub enum Problem {
     /// A matrix product.
     Product(Shape),
+    /// A product with an activation or a residual.
+    Layer(Task),
     /// One part of a pass of a convolution. Only an input's gradient with a stride has several.
     Convolution {
         /// The layer.
@@ -30,12 +32,13 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Product(shape) => shape.fmt(f),
+            Self::Layer(task) => write!(f, "{task} {}", task.operator.form().unwrap_or_default()),
             Self::Convolution { convolution, pass, .. } => write!(f, "{convolution} {pass}"),
         }
     }
 }
 
-/// A plan of either operator.
+/// A plan of any operator.
 pub(crate) trait AnyPlan: Copy + fmt::Display + Send + Sync + 'static {
     /// The time that dispatch expects.
     fn seconds(&self) -> f64;
@@ -58,7 +61,7 @@ macro_rules! any_plan {
     )*};
 }
 
-any_plan!(Plan, ConvPlan);
+any_plan!(Plan, ConvPlan, FusedRoute);
 
 /// Which of the ranked plans to measure.
 #[derive(Clone, Copy, Debug)]

@@ -67,7 +67,7 @@ pub(crate) fn sets_in_use(bytes: usize) -> usize {
 
 /// How many of `sets` a brief timing goes through, when a call takes about `seconds`.
 pub(crate) fn brief_calls(sets: usize, seconds: f64) -> usize {
-    ((BRIEF_SECONDS / seconds) as usize).clamp(2, sets)
+    ((BRIEF_SECONDS / seconds) as usize).max(2).min(sets)
 }
 
 /// The median of three replays of a call on each of the first `calls` sets, with no rest between

@@ -1,13 +1,16 @@
-//! A fused layer, against a product that is stored and then read by an elementwise kernel.
+//! A fused layer: against a product that is stored and then read by an elementwise kernel, and by
+//! each of its routes.
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use ferrotile::ops::{Activation, Gemm, add};
-use ferrotile::{Error, Result};
+use ferrotile::ops::{Activation, FusedGemm, FusedRoute, Gemm, add};
+use ferrotile::{Error, Result, ViewMut};
 
+use super::ring::{Operand, Ring};
 use super::{Contender, Task};
-use crate::Bench;
 use crate::answer::{Answer, dot};
+use crate::candidates::Selection;
+use crate::{Bench, Candidates, Problem};
 
 /// The activation of an element, or of SwiGLU's gate.
 fn curve(activation: Activation) -> Result<fn(f64) -> f64> {
@@ -22,14 +25,39 @@ fn curve(activation: Activation) -> Result<fn(f64) -> f64> {
     })
 }
 
+/// A layer with a bias, and an activation or else a residual, on a ring's operands.
+#[derive(Clone, Copy)]
+struct Layer<'a> {
+    ring: Ring<'a>,
+    gemm: Gemm<'a>,
+    activation: Option<Activation>,
+    x: Operand<'a>,
+    w: Operand<'a>,
+    residual: Operand<'a>,
+    bias: Operand<'a>,
+}
+
+impl<'a> Layer<'a> {
+    fn product(self, set: usize) -> Result<Gemm<'a>> {
+        Ok(self.gemm.bias(self.bias.view(set)?))
+    }
+
+    fn fused(self, set: usize) -> Result<FusedGemm<'a>> {
+        Ok(match self.activation {
+            Some(activation) => self.product(set)?.activation(activation),
+            None => self.product(set)?.residual(self.residual.view(set)?),
+        })
+    }
+
+    fn run(self, fused: FusedGemm<'_>, set: usize, y: ViewMut<'_>) -> Result<()> {
+        fused.run(self.ring.stream, self.x.view(set)?, self.w.view(set)?.t(), y)
+    }
+}
+
 impl Bench<'_> {
-    /// A layer with `activation`, or else with a residual.
-    pub(super) fn fused(
-        &mut self,
-        task: Task,
-        activation: Option<Activation>,
-    ) -> Result<[Contender; 2]> {
+    fn layer(&mut self, task: Task) -> Result<(Layer<'_>, Answer)> {
         let ([m, n, k], width) = (task.sizes, task.product_sizes()[1]);
+        let activation = task.operator.activation();
         let residual_rows = if activation.is_none() { m } else { 0 };
         let (ring, [x, w, residual, bias]) =
             self.ring(task, [[m, k], [width, k], [residual_rows, n], [1, width]])?;
@@ -41,25 +69,44 @@ impl Bench<'_> {
             Some(curve) => curve(sum(row, column)),
             None => sum(row, column) + residual.at(row, column),
         });
+        let gemm = Gemm::new().precision(task.precision).alpha(alpha);
+        Ok((Layer { ring, gemm, activation, x, w, residual, bias }, answer))
+    }
 
-        let (stream, gemm) = (ring.stream, Gemm::new().precision(task.precision).alpha(alpha));
-        let fused = ring.enter_product(&[m, n], &answer, move |set, y| {
-            let gemm = gemm.bias(bias.view(set)?);
-            let layer = match activation {
-                Some(activation) => gemm.activation(activation),
-                None => gemm.residual(residual.view(set)?),
-            };
-            layer.run(stream, x.view(set)?, w.view(set)?.t(), y)
-        })?;
-        let sums = ring.output(&[m, width])?;
+    pub(super) fn fused(&mut self, task: Task) -> Result<[Contender; 2]> {
+        let ([m, n, _], width) = (task.sizes, task.product_sizes()[1]);
+        let (layer @ Layer { ring, x, w, residual, .. }, answer) = self.layer(task)?;
+        let fused = ring
+            .enter_product(&[m, n], &answer, move |set, y| layer.run(layer.fused(set)?, set, y))?;
+        let (stream, sums) = (ring.stream, ring.output(&[m, width])?);
         let unfused = ring.enter_product(&[m, n], &answer, move |set, y| {
-            let (gemm, mut sums) = (gemm.bias(bias.view(set)?), sums.borrow_mut());
-            gemm.run(stream, x.view(set)?, w.view(set)?.t(), sums.view_mut())?;
-            match activation {
+            let mut sums = sums.borrow_mut();
+            layer.product(set)?.run(stream, x.view(set)?, w.view(set)?.t(), sums.view_mut())?;
+            match layer.activation {
                 Some(activation) => activation.apply(stream, sums.view(), y),
                 None => add(stream, sums.view(), residual.view(set)?, y),
             }
         })?;
         ring.race([fused, unfused])
+    }
+
+    /// The measured routes of a fused layer, unless `selection` takes none.
+    pub(crate) fn layer_candidates(
+        &mut self,
+        task: Task,
+        selection: Selection,
+    ) -> Result<Option<Candidates>> {
+        let (layer @ Layer { ring, x, w, .. }, answer) = self.layer(task)?;
+        let (card, y) = (ring.stream.device().info(), ring.output(&task.sizes[..2])?.into_inner());
+        let ranked = layer.fused(0)?.routes_on(card, [x.view(0)?, w.view(0)?.t(), y.view()])?;
+        let expected = ranked.first().map_or(0.0, FusedRoute::predicted_seconds);
+        let measure = |route| {
+            ring.measure_briefly(&answer, expected, |set, y| {
+                layer.run(layer.fused(set)?.route(route), set, y)
+            })
+        };
+        let (precision, routes) = (task.precision.name(), selection.of(&ranked));
+        let found = Candidates::measure(precision, Problem::Layer(task), &routes, measure)?;
+        Ok(found.map(|(found, _)| found))
     }
 }

@@ -35,8 +35,7 @@ impl Bench<'_> {
     /// Checks an operator and its rival, and times them in use. `sim` counts their traffic instead.
     pub fn duel(&mut self, task: Task) -> Result<Duel> {
         let [ours, rival] = match task.operator {
-            Operator::Activated(activation) => self.fused(task, Some(activation)),
-            Operator::Residual => self.fused(task, None),
+            Operator::Activated(_) | Operator::Residual => self.fused(task),
             Operator::Scaled { scaling, fast_accum } => self.scaled(task, scaling, fast_accum),
             Operator::Quantize(scaling) => self.quantizing(task, scaling),
             Operator::Grouped { groups, pass } => self.grouped(task, groups, pass),

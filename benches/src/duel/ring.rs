@@ -12,9 +12,9 @@ use crate::answer::Answer;
 use crate::operands::ALIGNMENT;
 use crate::pool::Pool;
 use crate::spacer::Spacer;
-use crate::timing::{LARGE_IN_USE, Trial, sets_in_use};
+use crate::timing::{LARGE_IN_USE, Trial, brief_calls, sets_in_use, time_briefly};
 use crate::tolerance::check_error;
-use crate::{Bench, Effort, Operator, Pass, Timing};
+use crate::{Bench, Effort, Measured, Operator, Pass, Timing};
 
 /// How one side of a duel did.
 #[derive(Clone, Debug, Serialize)]
@@ -158,6 +158,25 @@ impl<'a> Ring<'a> {
             move |set| call(set, written.borrow_mut().view_mut()),
             || check_error(answer.error_of(self.stream, output.borrow().view())?, terms, precision),
         )
+    }
+
+    /// Checks and times one of a layer's many routes, which must all give the same
+    /// `expected_seconds`.
+    pub(super) fn measure_briefly(
+        self,
+        answer: &Answer,
+        expected_seconds: f64,
+        call: impl Fn(usize, ViewMut<'_>) -> Result<()>,
+    ) -> Result<Measured> {
+        let Self { stream, sets, task, spacer, .. } = self;
+        let output = self.output(&task.sizes[..2])?;
+        let call = |set| call(set, output.borrow_mut().view_mut());
+        call(0)?;
+        let error = answer.error_of(stream, output.borrow().view())?;
+        let error = check_error(error, task.sizes[2], task.precision)?;
+        let spaced = |set| call(set).and_then(|()| spacer.enqueue());
+        let timing = time_briefly(stream, brief_calls(sets, expected_seconds), &spaced)?;
+        Ok(Measured::new(timing, task.flops().unwrap_or_default(), error))
     }
 
     /// Times both, in turns.

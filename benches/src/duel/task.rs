@@ -6,7 +6,8 @@ use ferrotile::Precision;
 use ferrotile::ops::{Activation, Scaling};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::Pass;
+use crate::shape::NT;
+use crate::{Pass, Shape};
 
 /// One of our operators, in one of its forms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,16 @@ pub enum Operator {
 }
 
 impl Operator {
+    /// Every fused layer.
+    pub(crate) fn layers() -> impl Iterator<Item = Self> {
+        Activation::ALL.iter().copied().map(Self::Activated).chain([Self::Residual])
+    }
+
+    /// The activation that it ends in, if it has one.
+    pub(crate) fn activation(self) -> Option<Activation> {
+        if let Self::Activated(activation) = self { Some(activation) } else { None }
+    }
+
     /// What all its forms are called.
     pub fn name(self) -> &'static str {
         match self {
@@ -89,8 +100,13 @@ impl Task {
         [m, if self.operator == Operator::Activated(Activation::SwiGlu) { 2 * n } else { n }, k]
     }
 
+    /// Its sizes, in a Linear layer's layout.
+    pub(crate) fn shape(self) -> Shape {
+        Shape::new(self.sizes, NT)
+    }
+
     /// Those of its product, if it has one.
-    pub(super) fn flops(self) -> Option<f64> {
+    pub(crate) fn flops(self) -> Option<f64> {
         let terms: f64 = self.product_sizes().map(|side| side as f64).iter().product();
         (!matches!(self.operator, Operator::Quantize(_))).then_some(2.0 * terms)
     }

@@ -7,7 +7,7 @@ use super::draw::MOST_ELEMENTS;
 use super::file::Row;
 use crate::candidates::AnyPlan;
 use crate::conv_shape::CHANNELS_LAST;
-use crate::{ConvShape, Pass, Shape};
+use crate::{ConvShape, Operator, Pass, Shape, Task};
 
 /// A plan's microseconds, given the value of each constant.
 pub(super) type Cost = Box<dyn Fn(&dyn Fn(Constant) -> f32) -> f64 + Send + Sync>;
@@ -41,6 +41,16 @@ pub(super) fn costs(
             _ => View::from_slice(&bytemuck::cast_slice::<_, f32>(memory)[..len], shape),
         }
     };
+    if let Some(form) = &row.layer {
+        let operator = Operator::layers().find(|layer| layer.form().as_ref() == Some(form));
+        let operator = operator.ok_or_else(|| refuse(format!("`{form}` is no fused layer")))?;
+        let Shape { m, n, k, .. } = row.shape.parse().map_err(refuse)?;
+        let width = Task { operator, precision, sizes: [m, n, k] }.product_sizes()[1];
+        let (gemm, y) = (Gemm::new().precision(precision).bias(dense(&[width])?), dense(&[m, n])?);
+        let layer = operator.activation().map_or(gemm.residual(y), |of| gemm.activation(of));
+        let routes = layer.routes_on(card, [dense(&[m, k])?, dense(&[width, k])?.t(), y])?;
+        return Ok(boxed(&routes, card, spacer_us));
+    }
     let Some(pass) = row.pass else {
         let shape @ Shape { batch, m, n, k, .. } = row.shape.parse().map_err(refuse)?;
         let [a, b] = shape.operands(dense(&[batch, m, k])?, dense(&[batch, k, n])?)?;

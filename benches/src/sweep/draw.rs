@@ -1,10 +1,11 @@
 //! The problems of a sweep: a mix of the kinds that programs run.
 
+use ferrotile::Precision;
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
 use crate::shape::NT;
-use crate::{ConvShape, Shape};
+use crate::{ConvShape, Operator, Shape, Task};
 
 /// The most elements in one tensor.
 pub(super) const MOST_ELEMENTS: usize = 1 << 27;
@@ -39,6 +40,14 @@ pub(super) fn product(random: &mut ChaCha8Rng) -> Shape {
             return shape;
         }
     }
+}
+
+/// From one token, where a second kernel may win, to a training batch.
+pub(super) fn layer(random: &mut ChaCha8Rng, precision: Precision) -> Task {
+    let layers: Vec<_> = Operator::layers().collect();
+    let operator = layers[random.random_range(0..layers.len())];
+    let [n, k] = [(); 2].map(|()| size(random, 64, [256, 8192]));
+    Task { operator, precision, sizes: [size(random, 1, [1, 8192]), n, k] }
 }
 
 pub(super) fn convolution(random: &mut ChaCha8Rng) -> ConvShape {

@@ -36,6 +36,9 @@ pub(super) struct Row {
     /// Only a convolution has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pass: Option<Pass>,
+    /// Only a fused layer has one: its activation, or `residual`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layer: Option<String>,
     /// The time of each plan.
     pub us: BTreeMap<String, f64>,
 }
@@ -57,8 +60,9 @@ impl Sweep {
     /// Adds what was measured of one shape.
     pub(super) fn add(&mut self, parts: &[Candidates]) {
         for found in parts {
-            let (shape, pass) = match &found.problem {
-                Problem::Product(shape) => (shape.to_string(), None),
+            let (shape, pass, layer) = match &found.problem {
+                Problem::Product(shape) => (shape.to_string(), None, None),
+                Problem::Layer(task) => (task.shape().to_string(), None, task.operator.form()),
                 // Its time is that of all its phases, and a plan's cost is that of one.
                 Problem::Convolution { convolution, pass: Pass::InputGradient, .. }
                     if convolution.stride > 1 =>
@@ -66,12 +70,12 @@ impl Sweep {
                     continue;
                 }
                 Problem::Convolution { convolution, pass, .. } => {
-                    (convolution.to_string(), Some(*pass))
+                    (convolution.to_string(), Some(*pass), None)
                 }
             };
             let times = found.candidates.iter();
             let us = times.map(|one| (one.plan.clone(), rounded(one.measured.timing.us))).collect();
-            self.rows.push(Row { precision: found.precision.to_owned(), shape, pass, us });
+            self.rows.push(Row { precision: found.precision.to_owned(), shape, pass, layer, us });
         }
     }
 

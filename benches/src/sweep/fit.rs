@@ -54,7 +54,11 @@ impl Fit {
                 };
                 let samples: Vec<_> = costs.into_iter().filter_map(sample).collect();
                 unknown_plans += row.us.len().saturating_sub(samples.len());
-                let operator = if row.pass.is_some() { "convolution" } else { "matmul" };
+                let operator = match (row.pass, &row.layer) {
+                    (_, Some(_)) => "fused layer",
+                    (Some(_), None) => "convolution",
+                    (None, None) => "matmul",
+                };
                 groups.push(Group { kind: format!("{operator} {}", row.precision), samples });
             }
         }
@@ -113,7 +117,7 @@ fn scores(groups: &[&Group], before: &[f32], after: &[f32]) -> Vec<Score> {
 
 #[cfg(test)]
 mod tests {
-    use ferrotile::Device;
+    use ferrotile::{Device, Precision};
     use rand::SeedableRng;
     use rand::rngs::ChaCha8Rng;
 
@@ -128,19 +132,46 @@ mod tests {
         constant.value() * 2f32.powf(hash as f32 / 504.0 - 1.0)
     }
 
-    #[test]
-    fn the_fit_learns_the_ranking_of_an_imagined_card() {
+    /// A sweep of 100 problems on a card with those `values`. `draw` gives each shape and layer.
+    fn imagined_sweep(
+        values: fn(Constant) -> f32,
+        draw: fn(&mut ChaCha8Rng) -> (String, Option<String>),
+    ) -> Sweep {
         let device = Device::options().sim_sm_count(132).open("sim").unwrap();
         let (card, memory) = (device.info(), vec![0u32; MOST_ELEMENTS + 64]);
         let memory = &memory[memory.as_ptr().align_offset(256)..];
         let (mut sweep, mut random) = (Sweep::new(card, 1.0), ChaCha8Rng::seed_from_u64(0));
         for _ in 0..100 {
-            let shape = draw::product(&mut random).to_string();
-            let mut row = Row { precision: "bf16".into(), shape, pass: None, us: BTreeMap::new() };
+            let ((shape, layer), us) = (draw(&mut random), BTreeMap::new());
+            let mut row = Row { precision: "bf16".into(), shape, pass: None, layer, us };
             let costs = costs(&row, card, 1.0, memory).unwrap().into_iter().take(40);
-            row.us = costs.map(|(plan, cost)| (plan, cost(&imagined))).collect();
+            row.us = costs.map(|(plan, cost)| (plan, cost(&values))).collect();
             sweep.rows.push(row);
         }
+        sweep
+    }
+
+    #[test]
+    fn the_fit_learns_what_fusing_costs_on_an_imagined_card() {
+        let dearer = |of: Constant| of.value() * if of.scope == "fused" { 1.6 } else { 1.0 };
+        // Only plain products tell a kernel's own fixed time from that of the pass after it.
+        let products = imagined_sweep(dearer, |random| (draw::product(random).to_string(), None));
+        let layers = imagined_sweep(dearer, |random| {
+            let task = draw::layer(random, Precision::Bf16);
+            (task.shape().to_string(), task.operator.form())
+        });
+        let mut found = Fit::of(&[products, layers]).unwrap().constants;
+        found.retain(|(constant, _)| constant.scope == "fused");
+        assert_eq!(found.len(), 3);
+        for (constant, value) in found {
+            let wanted = dearer(constant);
+            assert!((value / wanted - 1.0).abs() < 0.1, "{constant:?}: {value}, not {wanted}");
+        }
+    }
+
+    #[test]
+    fn the_fit_learns_the_ranking_of_an_imagined_card() {
+        let sweep = imagined_sweep(imagined, |random| (draw::product(random).to_string(), None));
         let Score { before, after, .. } = Fit::of(&[sweep]).unwrap().scores.remove(0);
         let [lost_before, lost_after] = [before, after].map(|loss| loss.geometric_mean - 1.0);
         assert!(lost_after < lost_before / 3.0, "{before:?} became {after:?}");

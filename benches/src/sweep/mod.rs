@@ -16,7 +16,7 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 use crate::candidates::Selection;
-use crate::{Bench, Candidates};
+use crate::{Bench, Candidates, Problem};
 
 /// Plans far behind the favourite, and the longest problems, would take most of the time and teach
 /// the least.
@@ -26,7 +26,7 @@ const SELECTION: Selection = Selection::Within { times: 2.2, seconds: 1.5e-3 };
 type Step = fn(&mut Bench<'_>, &mut ChaCha8Rng, Precision) -> (String, Result<Vec<Candidates>>);
 
 /// Each part of a sweep with its share of the time. `f16` has the constants of `bf16`.
-const PARTS: [(Step, Precision, f64); 8] = [
+const PARTS: [(Step, Precision, f64); 9] = [
     (product, Precision::Bf16, 42.0),
     (convolution, Precision::Bf16, 9.0),
     (product, Precision::Tf32, 21.0),
@@ -35,6 +35,7 @@ const PARTS: [(Step, Precision, f64); 8] = [
     (convolution, Precision::Tf32, 5.0),
     (convolution, Precision::F32, 2.0),
     (convolution, Precision::F32Split, 4.0),
+    (layer, Precision::Bf16, 8.0),
 ];
 
 fn product(
@@ -45,6 +46,16 @@ fn product(
     let shape = draw::product(random);
     let found = bench.gemm_candidates(shape, precision, None, SELECTION);
     (shape.to_string(), found.map(|found| found.into_iter().map(|(found, _)| found).collect()))
+}
+
+fn layer(
+    bench: &mut Bench<'_>,
+    random: &mut ChaCha8Rng,
+    precision: Precision,
+) -> (String, Result<Vec<Candidates>>) {
+    let task = draw::layer(random, precision);
+    let found = bench.layer_candidates(task, SELECTION);
+    (Problem::Layer(task).to_string(), found.map(Vec::from_iter))
 }
 
 fn convolution(
@@ -105,7 +116,7 @@ mod tests {
     use ferrotile::Device;
 
     use super::*;
-    use crate::{Effort, Shape};
+    use crate::{Effort, Operator, Shape, Task};
 
     #[test]
     fn what_is_measured_can_be_stored_and_fitted() {
@@ -126,5 +137,27 @@ mod tests {
         assert!(fit.source().contains("(\"gemm\", \"launch\", "));
         assert!(fit.source().contains("(\"conv\", \"launch\", "));
         assert!(fit.source().contains("(\"simt-64x64x8 f32\", "), "unmeasured constants stay");
+    }
+
+    #[test]
+    fn both_routes_of_every_layer_can_be_measured_and_fitted() {
+        let stream = Device::sim().unwrap().stream().unwrap();
+        let mut bench = Bench::new(&stream, Effort::Quick);
+        let mut sweep = Sweep::new(stream.device().info(), 1.0);
+        for operator in Operator::layers() {
+            let task = Task { operator, precision: Precision::Bf16, sizes: [24, 16, 40] };
+            let found = bench.layer_candidates(task, Selection::Favourites(16)).unwrap();
+            sweep.add(found.as_slice());
+        }
+        let text = sweep.to_string();
+        let fit = Fit::of(&[text.parse().unwrap()]).unwrap();
+        assert_eq!((sweep.problems(), fit.unknown_plans), (6, 0));
+        for name in ["pass launch", "pass rate", "row time"] {
+            assert!(fit.source().contains(&format!("(\"fused\", \"{name}\", ")), "{name}");
+        }
+
+        let unknown = text.replace("swiglu", "mish").parse().unwrap();
+        let error = Fit::of(&[unknown]).err().unwrap().to_string();
+        assert!(error.contains("`mish` is no fused layer"), "{error}");
     }
 }

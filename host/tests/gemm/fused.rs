@@ -74,3 +74,20 @@ fn a_plan_that_cannot_fuse_says_why() {
     fusing.alpha(0.0).bias(x).residual(x).run(stream, x, x, c.view_mut()).unwrap();
     assert_eq!(values(stream, &c), [2.0; 64]);
 }
+
+#[cfg(feature = "sim")]
+#[test]
+fn a_layer_takes_the_route_that_it_is_given() {
+    let stream = &stream("sim");
+    let ones = || tensor(stream, &[8, 8], &[1.0; 64], DType::BF16);
+    let (x, layer) = (ones(), Gemm::new().activation(Activation::Relu));
+    let routes = layer.routes_on(stream.device().info(), [x.view(); 3]).unwrap();
+    for (ending, launches) in [("fused", 1), ("and a pass", 2)] {
+        let route = routes.iter().find(|route| route.to_string().ends_with(ending)).unwrap();
+        let mut c = ones();
+        stream.start_profile().unwrap();
+        layer.route(*route).run(stream, x.view(), x.view(), c.view_mut()).unwrap();
+        assert_eq!(stream.take_profile().unwrap()[0].kernels.len(), launches, "{route}");
+        assert_eq!(values(stream, &c), [8.0; 64]);
+    }
+}

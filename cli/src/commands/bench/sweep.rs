@@ -32,7 +32,7 @@ const TABLE: Table<'_> = Table(&[
     ("worst", 6),
 ]);
 
-/// Time the plans of many random products and convolutions, for `bench fit`
+/// Time the plans of many random products, fused layers and convolutions, for `bench fit`
 #[derive(Args)]
 #[command(after_help = "\
 Example:

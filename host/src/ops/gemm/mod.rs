@@ -38,7 +38,7 @@ pub(crate) use dispatch::Choice;
 pub use error::GemmError;
 use ferrotile_tile::Epilogue;
 pub use fp8::{ScaledMatmul, Scaling, quantize};
-pub use fused::{Activation, FusedGemm};
+pub use fused::{Activation, FusedGemm, FusedRoute};
 pub use grouped::{grouped_matmul, grouped_weight_gradient};
 pub use kernel::MatmulKernel;
 pub use own::{EpilogueInput, OwnCall, OwnFamily};

@@ -5,6 +5,7 @@ use ferrotile_kernels::gemm::Matrix;
 
 use super::Activation;
 use super::pass::Pass;
+use super::route::FusedRoute;
 use crate::ops::gemm::dispatch::Choice;
 use crate::ops::gemm::hopper::fused as hopper;
 use crate::ops::gemm::plan::Plan;
@@ -14,9 +15,6 @@ use crate::{DeviceInfo, Global, Result, Work};
 
 /// The most workspace that the sums take, unless one row needs more.
 const SUMS_LIMIT: u64 = 64 << 20;
-/// Estimates for a pass: the nanoseconds of its launch, and the bytes that it moves in one.
-const PASS_LAUNCH: f64 = 2000.0;
-const PASS_RATE: f64 = 2500.0;
 
 /// `c = activation(product) + residual`.
 #[derive(Clone, Copy)]
@@ -26,6 +24,8 @@ pub(in crate::ops::gemm) struct Layer {
     pub activation: Option<Activation>,
     pub residual: Operand,
     pub c: Operand,
+    /// Whether the caller asked for the route with a separate pass.
+    pub takes_pass: bool,
 }
 
 impl Layer {
@@ -49,7 +49,7 @@ impl Layer {
         let only = choice.kernel(self.product.precision)?;
         let multiplies = choice.class_to_plan(&self.product, card)?.is_some();
         // Which route a product takes depends on its rows and its alignment.
-        if !multiplies || matches!(choice, Choice::Invariant) {
+        if !multiplies || self.takes_pass || matches!(choice, Choice::Invariant) {
             return Ok(None);
         }
         if let Choice::Plan(plan) = choice {
@@ -59,14 +59,43 @@ impl Layer {
         if only.is_some() {
             return Ok(Some(fused));
         }
+        let apart = choice.plan(&self.sums(), card)?.map(|plan| FusedRoute::with_pass(plan, card));
+        Ok(apart.is_none_or(|apart| fused.nanoseconds <= apart.plan.nanoseconds).then_some(fused))
+    }
+
+    /// Every way to run it, the most promising first. A pass in several bands is left out, since no
+    /// one plan need suit them all.
+    pub(super) fn routes(&self, card: &DeviceInfo) -> Result<Vec<FusedRoute>> {
+        let Some(class) = Choice::Dispatch.class_to_plan(&self.sums(), card)? else {
+            return Ok(Vec::new());
+        };
+        let mut routes = Vec::new();
+        if hopper::can_run(self, card) {
+            let plans = hopper::ranked(self, card, None).into_iter();
+            routes.extend(plans.map(|plan| FusedRoute::fused(plan, self)));
+        }
+        if self.band_height() == self.size()[0] {
+            let plans = Choice::Dispatch.plans(&class, card)?.into_iter();
+            routes.extend(plans.map(|plan| FusedRoute::with_pass(plan, card)));
+        }
+        routes.sort_by(|x, y| x.plan.nanoseconds.total_cmp(&y.plan.nanoseconds));
+        Ok(routes)
+    }
+
+    /// The whole product into f32, for planning, which looks only at the address's alignment.
+    fn sums(&self) -> Problem {
         let [rows, width] = self.product.output.size;
         let row_stride = u64::from(width).next_multiple_of(4);
-        // Planning looks only at the address's alignment.
         let matrix = Matrix { base: Global::NULL, row_stride, col_stride: 1, batch_stride: 0 };
-        let product = self.band(0, rows, Operand { matrix, float: Float::F32 });
-        let plain = choice.plan(&product, card)?.map_or(0.0, |plan| plan.nanoseconds);
-        let pass = PASS_LAUNCH + 6.0 * f64::from(rows) * f64::from(width) / PASS_RATE;
-        Ok((fused.nanoseconds <= plain + pass).then_some(fused))
+        self.band(0, rows, Operand { matrix, float: Float::F32 })
+    }
+
+    /// The rows whose sums the workspace holds at a time.
+    fn band_height(&self) -> u32 {
+        let [rows, width] = self.product.output.size;
+        let most = (SUMS_LIMIT / (4 * u64::from(width).next_multiple_of(32))).max(1);
+        // A power of two keeps the bands aligned, and their tiles whole.
+        if u64::from(rows) <= most { rows } else { 1 << most.ilog2() }
     }
 
     /// The product of some `rows` from `top` on, into `sums`.
@@ -89,9 +118,7 @@ impl Layer {
             return Ok(());
         }
         let ([rows, cols], width) = (self.size(), u64::from(self.product.output.size[1]));
-        let most = (SUMS_LIMIT / (4 * width.next_multiple_of(32))).max(1);
-        // A power of two keeps the bands aligned, and their tiles whole.
-        let height = if u64::from(rows) <= most { rows } else { 1 << most.ilog2() };
+        let height = self.band_height();
         let sums = repack::allocate(work, Float::F32, [1, height], width)?;
         for top in (0..rows).step_by(height as usize) {
             let height = height.min(rows - top);

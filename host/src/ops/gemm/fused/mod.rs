@@ -1,20 +1,23 @@
 //! Products that end in an activation and a residual.
 //!
 //! A call is checked into a `layer`. That runs on one of Hopper's fused kernels, or else as a plain
-//! product into workspace and a `pass` over that.
+//! product into workspace and a `pass` over that. A `route` is one way of doing either.
 
 mod activation;
 mod gradient;
 mod layer;
 mod pass;
+mod route;
 
 pub use activation::Activation;
 pub(super) use activation::function;
 pub(super) use layer::Layer;
+use route::Ending;
+pub use route::FusedRoute;
 
 use super::problem::{Operand, Output, Problem};
 use super::{Gemm, MAX_SIZE, OP, Plan, Precision};
-use crate::{Error, Result, Stream, View, ViewMut};
+use crate::{DeviceInfo, Error, Result, Stream, View, ViewMut};
 
 /// `c = activation(alpha * a * b + bias) + residual`, which [`Gemm::activation`] and
 /// [`Gemm::residual`] make of a [`Gemm`] that has its other options already.
@@ -40,6 +43,7 @@ pub struct FusedGemm<'a> {
     gemm: Gemm<'a>,
     activation: Option<Activation>,
     residual: Option<View<'a>>,
+    takes_pass: bool,
 }
 
 impl<'a> Gemm<'a> {
@@ -57,7 +61,7 @@ impl<'a> Gemm<'a> {
 /// With neither an activation nor a residual yet.
 impl<'a> From<Gemm<'a>> for FusedGemm<'a> {
     fn from(gemm: Gemm<'a>) -> Self {
-        Self { gemm, activation: None, residual: None }
+        Self { gemm, activation: None, residual: None, takes_pass: false }
     }
 }
 
@@ -118,6 +122,18 @@ impl<'a> FusedGemm<'a> {
         self.layer([a, b, c], None)?.fused_plan(stream.device().info(), self.gemm.choice)
     }
 
+    /// The ways to run it on `card`, the cost model's favourite first. Only for `ferrotile bench`.
+    #[doc(hidden)]
+    pub fn routes_on(&self, card: &DeviceInfo, views: [View<'_>; 3]) -> Result<Vec<FusedRoute>> {
+        self.layer(views, None)?.routes(card)
+    }
+
+    /// Runs by one of [`Self::routes_on`]. Only for `ferrotile bench`.
+    #[doc(hidden)]
+    pub fn route(self, route: FusedRoute) -> Self {
+        Self { gemm: self.gemm.plan(route.plan), takes_pass: route.ending == Ending::Pass, ..self }
+    }
+
     fn enqueue(
         &self,
         op: &'static str,
@@ -172,7 +188,7 @@ impl<'a> FusedGemm<'a> {
             precision: gemm.precision.unwrap_or(Precision::following(a.dtype(), b.dtype())),
         };
         let (residual, c) = (optional(self.residual, [m, n])?, Operand::of(OP, &c)?);
-        Ok(Layer { product, activation, residual, c })
+        Ok(Layer { product, activation, residual, c, takes_pass: self.takes_pass })
     }
 
     /// The activation, unless the product has an option that a layer cannot honour.

@@ -9,6 +9,7 @@ use ferrotile_kernels::gemm::fused::hopper::{Fused, GATED_COLS, Gated, KERNELS, 
 use ferrotile_tile::store::output_box;
 
 use super::{arguments, maps};
+use crate::ops::dispatch::{Constant, Model, Nanoseconds};
 use crate::ops::gemm::OP;
 use crate::ops::gemm::catalog::compiled;
 use crate::ops::gemm::dispatch::{self, CHOSEN};
@@ -19,8 +20,8 @@ use crate::ops::gemm::problem::{Class, Operand, Output, Side, Store};
 use crate::ops::gemm::product::Product;
 use crate::{Arch, DeviceInfo, Error, Precision, Result, TensorMap, Work};
 
-/// An estimate of the nanoseconds that each piece of [`extra_work`] adds to a row of a tile.
-const ROW_TIME: f64 = 9.0;
+/// The nanoseconds that each piece of [`extra_work`] adds to a row of a tile.
+const ROW_TIME: Constant = Constant::new("fused", "row time", 9.0);
 
 fn twins(kernel: &Declared) -> Option<&'static Twins> {
     KERNELS.iter().find(|twins| {
@@ -35,35 +36,53 @@ pub(in crate::ops::gemm) fn plan(
     card: &DeviceInfo,
     only: Option<MatmulKernel>,
 ) -> Result<Option<Plan>> {
-    let is_runnable =
-        card.supports(Arch::Sm90a) && card.can_run(&KERNELS[0].fused.kernel.info).is_ok();
-    let has_twins = only.is_none_or(|only| twins(only.0).is_some());
-    if !is_runnable || !has_twins || obstacle(layer).is_some() {
+    if !can_run(layer, card) || only.is_some_and(|only| twins(only.0).is_none()) {
         return Ok(None);
     }
-    let class = class(layer);
-    let extra = extra_work(layer);
-    let ranked = || {
-        let is_wanted = |kernel: &&'static Declared| {
-            let is_allowed = only.is_none_or(|only| ptr::eq(only.0, *kernel));
-            is_allowed && kernel.precision == class.precision && twins(kernel).is_some()
-        };
-        let mut plans = dispatch::ranked(compiled().filter(is_wanted), &class, card);
-        // The epilogue needs whole sums.
-        plans.retain(|plan| plan.splits == 1);
-        for plan in &mut plans {
-            let is_hidden = twins(plan.kernel).is_some_and(|twins| twins.fused.tiling.pingpong);
-            let rounds = plan.groups().div_ceil(plan.cluster_slots(card).into());
-            let rows = u64::from(plan.kernel.tile[0]) * if is_hidden { 1 } else { rounds };
-            plan.nanoseconds += ROW_TIME * extra as f64 * rows as f64;
-        }
-        plans.sort_by(|x, y| x.nanoseconds.total_cmp(&y.nanoseconds));
-        Ok(plans)
-    };
     // An address inside one of the twins is nothing else's identity.
     let named = only.and_then(|only| twins(only.0));
     let identity = named.map_or(KERNELS.as_ptr().addr() + 8, |twins| ptr::from_ref(twins).addr());
-    CHOSEN.choose(card, &class, Some(identity + extra), ranked).map(Some)
+    let identity = Some(identity + extra_work(layer));
+    CHOSEN.choose(card, &class(layer), identity, || Ok(ranked(layer, card, only))).map(Some)
+}
+
+pub(in crate::ops::gemm) fn can_run(layer: &Layer, card: &DeviceInfo) -> bool {
+    card.supports(Arch::Sm90a)
+        && card.can_run(&KERNELS[0].fused.kernel.info).is_ok()
+        && obstacle(layer).is_none()
+}
+
+/// The plans of a layer that these kernels [`can_run`], the most promising first.
+pub(in crate::ops::gemm) fn ranked(
+    layer: &Layer,
+    card: &DeviceInfo,
+    only: Option<MatmulKernel>,
+) -> Vec<Plan> {
+    let class = class(layer);
+    let is_wanted = |kernel: &&'static Declared| {
+        let is_allowed = only.is_none_or(|only| ptr::eq(only.0, *kernel));
+        is_allowed && kernel.precision == class.precision && twins(kernel).is_some()
+    };
+    let mut plans = dispatch::ranked(compiled().filter(is_wanted), &class, card);
+    // The epilogue needs whole sums.
+    plans.retain(|plan| plan.splits == 1);
+    for plan in &mut plans {
+        plan.nanoseconds += epilogue_time(plan, extra_work(layer), &Model::fitted(card));
+    }
+    plans.sort_by(|x, y| x.nanoseconds.total_cmp(&y.nanoseconds));
+    plans
+}
+
+/// What so many pieces of [`extra_work`] add to the time of the plain product.
+pub(in crate::ops::gemm) fn epilogue_time(
+    plan: &Plan,
+    extra: usize,
+    model: &Model<'_>,
+) -> Nanoseconds {
+    let is_hidden = twins(plan.kernel).is_some_and(|twins| twins.fused.tiling.pingpong);
+    let rounds = plan.groups().div_ceil(plan.cluster_slots(model.card).into());
+    let rows = u64::from(plan.kernel.tile[0]) * if is_hidden { 1 } else { rounds };
+    f64::from(model.get(ROW_TIME)) * extra as f64 * rows as f64
 }
 
 /// The caller's `plan`, if these kernels can run `layer` on it.
@@ -113,7 +132,7 @@ fn output(layer: &Layer) -> Output {
 }
 
 /// What the epilogue does beyond a plain one, in pieces that take about equally long: up to 5.
-fn extra_work(layer: &Layer) -> usize {
+pub(in crate::ops::gemm) fn extra_work(layer: &Layer) -> usize {
     let is_given = |operand: Operand| usize::from(!operand.matrix.base.is_null());
     let is_curved = !matches!(function(layer.activation), Function::Identity | Function::Relu);
     let halves = if layer.is_gated() { 1 } else { 2 };
