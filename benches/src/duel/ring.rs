@@ -146,18 +146,23 @@ impl<'a> Ring<'a> {
         answer: &Answer,
         call: impl Fn(usize, ViewMut<'_>) -> Result<()> + 'a,
     ) -> Result<Entry<'a>> {
+        let output = Rc::new(self.output(shape)?);
+        let written = output.clone();
+        self.enter(
+            move |set| call(set, written.borrow_mut().view_mut()),
+            || self.check(answer, &output.borrow()),
+        )
+    }
+
+    /// The error of `output`, unless it is more than rounding explains.
+    fn check(self, answer: &Answer, output: &Tensor) -> Result<f64> {
         let Task { operator, precision, sizes: [m, n, k] } = self.task;
         let terms = match operator {
             Operator::Grouped { pass: Pass::InputGradient, .. } => n,
             Operator::Grouped { pass: Pass::WeightGradient, .. } => m,
             _ => k,
         };
-        let output = Rc::new(self.output(shape)?);
-        let written = output.clone();
-        self.enter(
-            move |set| call(set, written.borrow_mut().view_mut()),
-            || check_error(answer.error_of(self.stream, output.borrow().view())?, terms, precision),
-        )
+        check_error(answer.error_of(self.stream, output.view())?, terms, precision)
     }
 
     /// Checks and times one of a layer's many routes, which must all give the same
@@ -172,8 +177,7 @@ impl<'a> Ring<'a> {
         let output = self.output(&task.sizes[..2])?;
         let call = |set| call(set, output.borrow_mut().view_mut());
         call(0)?;
-        let error = answer.error_of(stream, output.borrow().view())?;
-        let error = check_error(error, task.sizes[2], task.precision)?;
+        let error = self.check(answer, &output.borrow())?;
         let spaced = |set| call(set).and_then(|()| spacer.enqueue());
         let timing = time_briefly(stream, brief_calls(sets, expected_seconds), &spaced)?;
         Ok(Measured::new(timing, task.flops().unwrap_or_default(), error))

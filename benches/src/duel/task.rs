@@ -106,7 +106,7 @@ impl Task {
     }
 
     /// Those of its product, if it has one.
-    pub(crate) fn flops(self) -> Option<f64> {
+    pub(super) fn flops(self) -> Option<f64> {
         let terms: f64 = self.product_sizes().map(|side| side as f64).iter().product();
         (!matches!(self.operator, Operator::Quantize(_))).then_some(2.0 * terms)
     }
