@@ -69,3 +69,9 @@ pub(crate) fn pick(stream: &Stream, row: View<'_>, columns: &[usize]) -> Result<
         _ => at(&row.to_vec::<f32>(stream)?, columns),
     })
 }
+
+/// ‖found − answer‖ / ‖answer‖.
+pub(crate) fn distance(found: &[f64], answer: &[f64]) -> f64 {
+    let difference: f64 = found.iter().zip(answer).map(|(x, y)| (x - y).powi(2)).sum();
+    (difference / answer.iter().map(|x| x * x).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt()
+}

@@ -8,7 +8,7 @@ use crate::cublas::Cublas;
 use crate::operands::Operands;
 use crate::pool::Pool;
 use crate::spacer::Spacer;
-use crate::timing::{SETS, sets_in_use};
+use crate::timing::{MOST_SETS, SETS, sets_in_use};
 use crate::{Effort, Shape};
 
 /// The rows of the output that are checked for each of a product's many plans.
@@ -45,6 +45,21 @@ impl<'s> Bench<'s> {
             }
         }
         Ok(())
+    }
+
+    /// Runs `work`, in which the left operands of an f32 product of that shape are `scale` times
+    /// the usual ones.
+    pub(crate) fn with_scaled_pool<R>(
+        &mut self,
+        shape: Shape,
+        scale: f32,
+        work: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        let [len, _] = Operands::pool_lens(shape, MOST_SETS);
+        let usual = self.pools[0].replace(Pool::scaled(self.stream, len, scale)?);
+        let result = work(self);
+        self.pools[0] = usual;
+        result
     }
 
     pub(crate) fn pools(&self) -> [&Pool; 2] {

@@ -7,9 +7,26 @@ use ferrotile::ops::Convolution;
 use ferrotile::{Precision, Result};
 use serde::{Deserialize, Serialize, Serializer};
 
-/// From memory order (batch, height, width, channels) to the order of the axes.
-pub(crate) const CHANNELS_LAST: [usize; 4] = [0, 3, 1, 2];
 const MAX_SIDE: usize = 1 << 16;
+
+/// How images and filters lie in memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Order {
+    ChannelsLast,
+    Planes,
+}
+
+impl Order {
+    pub const ALL: [Self; 2] = [Self::ChannelsLast, Self::Planes];
+
+    /// From memory order to the order of the axes: batch, channels, height and width.
+    pub fn axes(self) -> [usize; 4] {
+        match self {
+            Self::ChannelsLast => [0, 3, 1, 2],
+            Self::Planes => [0, 1, 2, 3],
+        }
+    }
+}
 
 /// One of the three passes of a convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +53,7 @@ impl fmt::Display for Pass {
     }
 }
 
-/// A layer on channels-last images, written `NxCxHxW:OxRxS`, then `/STRIDE` and `+PADDING` if
+/// A layer, written `NxCxHxW:OxRxS`, then `/STRIDE` and `+PADDING` if
 /// those are not 1 and 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConvShape {
@@ -54,10 +71,18 @@ impl ConvShape {
     }
 
     /// The shapes of the input, the weights and the output, in memory order.
-    pub(crate) fn stored(self) -> Result<[[usize; 4]; 3]> {
+    pub(crate) fn stored(self, order: Order) -> Result<[[usize; 4]; 3]> {
         let weights = [self.filters[0], self.input[1], self.filters[1], self.filters[2]];
         let output = self.operator(Precision::F32).output_shape(&self.input, &weights)?;
-        Ok([self.input, weights, output].map(|[n, c, h, w]| [n, h, w, c]))
+        Ok([self.input, weights, output].map(|[n, c, h, w]| match order {
+            Order::ChannelsLast => [n, h, w, c],
+            Order::Planes => [n, c, h, w],
+        }))
+    }
+
+    /// The lengths of those three.
+    pub(crate) fn elements(self) -> Result<[usize; 3]> {
+        Ok(self.stored(Order::Planes)?.map(|shape| shape.iter().product()))
     }
 }
 
@@ -93,7 +118,7 @@ impl FromStr for ConvShape {
                  as in 64x128x56x56:128x3x3/2+1"
             )
         })?;
-        shape.stored().map(|_| shape).map_err(|error| error.to_string())
+        shape.stored(Order::Planes).map(|_| shape).map_err(|error| error.to_string())
     }
 }
 

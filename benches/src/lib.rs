@@ -28,6 +28,7 @@ mod sweep;
 mod tiles;
 mod timing;
 mod tolerance;
+mod training;
 
 // Only for `ferrotile-cli`, which is released together with this crate.
 #[doc(hidden)]

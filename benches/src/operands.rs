@@ -65,7 +65,7 @@ impl<'a> Operands<'a> {
             let by_column: Vec<_> = columns.par_iter().map(sums).collect();
             values.extend((0..rows.len()).flat_map(|row| by_column.iter().map(move |c| c[row])));
         }
-        let answer = Answer { rows, columns, values, typical: k as f64 };
+        let answer = Answer { rows, columns, values, typical: k as f64 * left.power() };
         Ok(Self { stream, sets, output: output.into(), answer })
     }
 

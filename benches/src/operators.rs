@@ -9,7 +9,7 @@ use ferrotile::ops::{Convolution, CrossEntropy, add};
 use ferrotile::optim::{Optimizer, Rule};
 use ferrotile::{DeviceKind, Precision, Result, Stream, Tensor, View, ViewMut};
 
-use crate::conv_shape::CHANNELS_LAST;
+use crate::conv_shape::Order;
 use crate::pool::Pool;
 use crate::timing::{SETS, Trial};
 use crate::{Bench, Effort, Timing};
@@ -205,10 +205,10 @@ impl<'a> Run<'a> {
 
 /// Puts the axes of channels-last images in the order that operators take.
 fn axes(view: View<'_>) -> Result<View<'_>> {
-    if view.shape().len() == 4 { view.permute(&CHANNELS_LAST) } else { Ok(view) }
+    if view.shape().len() == 4 { view.permute(&Order::ChannelsLast.axes()) } else { Ok(view) }
 }
 
 fn axes_mut(tensor: &mut Tensor) -> Result<ViewMut<'_>> {
     let view = tensor.view_mut();
-    if view.shape().len() == 4 { view.permute(&CHANNELS_LAST) } else { Ok(view) }
+    if view.shape().len() == 4 { view.permute(&Order::ChannelsLast.axes()) } else { Ok(view) }
 }

@@ -30,6 +30,7 @@ pub(crate) struct Pool {
     tensor: Tensor,
     /// One period, rounded as the device has it.
     period: Vec<f32>,
+    scale: f32,
 }
 
 impl Pool {
@@ -41,6 +42,12 @@ impl Pool {
             DType::F16 => Self::fill(stream, values, len, f16::from_f32, f16::to_f32),
             _ => Self::fill(stream, values, len, |value| value, |value| value),
         }
+    }
+
+    /// Likewise for left operands in f32, with every value multiplied by `scale`.
+    pub(crate) fn scaled(stream: &Stream, len: usize, scale: f32) -> Result<Self> {
+        let values: Vec<_> = NORMAL[..len.min(PERIOD)].iter().map(|value| value * scale).collect();
+        Ok(Self { scale, ..Self::fill(stream, &values, len, |value| value, |value| value)? })
     }
 
     fn fill<T: Element>(
@@ -55,11 +62,16 @@ impl Pool {
         let shape = [len.div_ceil(rounded.len()), rounded.len()];
         let mut tensor = Tensor::zeros(stream, &shape, once.dtype())?;
         tensor.view_mut().copy_from(stream, once.view().broadcast_to(&shape)?)?;
-        Ok(Self { tensor, period: rounded.into_iter().map(widen).collect() })
+        Ok(Self { tensor, period: rounded.into_iter().map(widen).collect(), scale: 1.0 })
     }
 
     pub(crate) fn dtype(&self) -> DType {
         self.tensor.dtype()
+    }
+
+    /// The mean square of its values.
+    pub(crate) fn power(&self) -> f64 {
+        f64::from(self.scale).powi(2)
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -101,7 +101,7 @@ impl Bench<'_> {
         let ranked = layer.fused(0)?.routes_on(card, [x.view(0)?, w.view(0)?.t(), y.view()])?;
         let expected = ranked.first().map_or(0.0, FusedRoute::predicted_seconds);
         let measure = |route| {
-            ring.measure_briefly(&answer, expected, |set, y| {
+            ring.measure_briefly(&task.sizes[..2], &answer, expected, |set, y| {
                 layer.run(layer.fused(set)?.route(route), set, y)
             })
         };

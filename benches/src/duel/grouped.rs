@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use ferrotile::ops::{grouped_matmul, grouped_weight_gradient, matmul};
-use ferrotile::{Result, Tensor};
+use ferrotile::{Error, Result, Tensor, View, ViewMut};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Contender, Task};
+use super::ring::{Operand, Ring};
+use super::{Contender, Operator, Task};
 use crate::answer::{Answer, dot};
 use crate::{Bench, Pass};
 
@@ -23,6 +24,40 @@ fn deal(rows: usize, groups: usize) -> Vec<Range<usize>> {
     shares.into_iter().map(next).collect()
 }
 
+/// The input times the weights' transposes, or else the output's gradient times the weights.
+#[derive(Clone, Copy)]
+struct Product<'a> {
+    ring: Ring<'a>,
+    input: Operand<'a>,
+    weights: Operand<'a>,
+    /// The groups, n and k.
+    stored: [usize; 3],
+    is_forward: bool,
+    /// That of the result.
+    size: [usize; 2],
+}
+
+impl<'a> Product<'a> {
+    fn weights(self, set: usize) -> Result<View<'a>> {
+        let stored = self.weights.view(set)?.reshape(&self.stored)?;
+        Ok(if self.is_forward { stored.t() } else { stored })
+    }
+
+    fn run(self, ends: &Tensor, set: usize, y: ViewMut<'_>) -> Result<()> {
+        grouped_matmul(self.ring.stream, self.input.view(set)?, self.weights(set)?, ends.view(), y)
+    }
+
+    fn run_each(self, groups: &[Range<usize>], set: usize, mut y: ViewMut<'_>) -> Result<()> {
+        let (input, weights) = (self.input.view(set)?, self.weights(set)?);
+        for (group, rows) in groups.iter().enumerate() {
+            let weight = weights.slice(0, group..group + 1)?.reshape(&weights.shape()[1..])?;
+            let y = y.reborrow().slice(0, rows.clone())?;
+            matmul(self.ring.stream, input.slice(0, rows.clone())?, weight, y)?;
+        }
+        Ok(())
+    }
+}
+
 impl Bench<'_> {
     pub(super) fn grouped(
         &mut self,
@@ -30,25 +65,52 @@ impl Bench<'_> {
         count: usize,
         pass: Pass,
     ) -> Result<[Contender; 2]> {
-        let groups = deal(task.sizes[0], count);
-        let ends: Vec<_> = groups.iter().map(|rows| rows.end as u32).collect();
-        let ends = Tensor::from_slice(self.stream, &[count], &ends)?;
-        match pass {
-            Pass::Forward => self.grouped_product(task, &groups, &ends, true),
-            Pass::InputGradient => self.grouped_product(task, &groups, &ends, false),
-            Pass::WeightGradient => self.grouped_gradient(task, &groups, &ends),
+        let (groups, ends) = &self.groups(task, count)?;
+        if pass == Pass::WeightGradient {
+            return self.grouped_gradient(task, groups, ends);
         }
+        let (product @ Product { ring, size, .. }, answer) =
+            self.grouped_product(task, groups, pass)?;
+        let ours = ring.enter_product(&size, &answer, move |set, y| product.run(ends, set, y))?;
+        let looped =
+            ring.enter_product(&size, &answer, move |set, y| product.run_each(groups, set, y))?;
+        ring.race([ours, looped])
     }
 
-    /// The input times the weights' transposes, or else the output's gradient times the weights.
+    /// Gives the microseconds of a grouped product or its input's gradient, after checking it.
+    pub(crate) fn grouped_timer(
+        &mut self,
+        task: Task,
+        expected_seconds: f64,
+    ) -> Result<impl Fn() -> Result<f64>> {
+        let Operator::Grouped { groups, pass: pass @ (Pass::Forward | Pass::InputGradient) } =
+            task.operator
+        else {
+            return Err(Error::argument("bench", format!("{task} has no groups of rows")));
+        };
+        let (groups, ends) = self.groups(task, groups)?;
+        let (product @ Product { ring, size, .. }, answer) =
+            self.grouped_product(task, &groups, pass)?;
+        Ok(move || {
+            let call = |set, y: ViewMut<'_>| product.run(&ends, set, y);
+            Ok(ring.measure_briefly(&size, &answer, expected_seconds, call)?.timing.us)
+        })
+    }
+
+    /// The rows of each group, and their ends on the device.
+    fn groups(&self, task: Task, count: usize) -> Result<(Vec<Range<usize>>, Tensor)> {
+        let groups = deal(task.sizes[0], count);
+        let ends: Vec<_> = groups.iter().map(|rows| rows.end as u32).collect();
+        Ok((groups, Tensor::from_slice(self.stream, &[count], &ends)?))
+    }
+
     fn grouped_product(
         &mut self,
         task: Task,
         groups: &[Range<usize>],
-        ends: &Tensor,
-        is_forward: bool,
-    ) -> Result<[Contender; 2]> {
-        let [m, n, k] = task.sizes;
+        pass: Pass,
+    ) -> Result<(Product<'_>, Answer)> {
+        let ([m, n, k], is_forward) = (task.sizes, pass == Pass::Forward);
         let (terms, width) = if is_forward { (k, n) } else { (n, k) };
         let (ring, [input, w]) = self.ring(task, [[m, terms], [groups.len() * n, k]])?;
         let answer = Answer::of([m, width], terms as f64, |row, column| {
@@ -57,23 +119,8 @@ impl Bench<'_> {
                 if is_forward { w.row(top + column) } else { w.column(column, top..top + n) };
             dot(&input.row(row), &line)
         });
-        let stream = ring.stream;
-        let weights = move |set| -> Result<_> {
-            let stored = w.view(set)?.reshape(&[groups.len(), n, k])?;
-            Ok(if is_forward { stored.t() } else { stored })
-        };
-        let ours = ring.enter_product(&[m, width], &answer, move |set, y| {
-            grouped_matmul(stream, input.view(set)?, weights(set)?, ends.view(), y)
-        })?;
-        let looped = ring.enter_product(&[m, width], &answer, move |set, mut y| {
-            for (group, rows) in groups.iter().enumerate() {
-                let (input, y) = (input.view(set)?, y.reborrow().slice(0, rows.clone())?);
-                let weight = weights(set)?.slice(0, group..group + 1)?.reshape(&[terms, width])?;
-                matmul(stream, input.slice(0, rows.clone())?, weight, y)?;
-            }
-            Ok(())
-        })?;
-        ring.race([ours, looped])
+        let (stored, size) = ([groups.len(), n, k], [m, width]);
+        Ok((Product { ring, input, weights: w, stored, is_forward, size }, answer))
     }
 
     /// Into the weights' own layout.

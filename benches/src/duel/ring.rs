@@ -165,16 +165,17 @@ impl<'a> Ring<'a> {
         check_error(answer.error_of(self.stream, output.view())?, terms, precision)
     }
 
-    /// Checks and times one of a layer's many routes, which must all give the same
-    /// `expected_seconds`.
+    /// Checks and times one of many ways to write a tensor of that shape, which must all give the
+    /// same `expected_seconds`.
     pub(super) fn measure_briefly(
         self,
+        shape: &[usize],
         answer: &Answer,
         expected_seconds: f64,
         call: impl Fn(usize, ViewMut<'_>) -> Result<()>,
     ) -> Result<Measured> {
         let Self { stream, sets, task, spacer, .. } = self;
-        let output = self.output(&task.sizes[..2])?;
+        let output = self.output(shape)?;
         let call = |set| call(set, output.borrow_mut().view_mut());
         call(0)?;
         let error = self.check(answer, &output.borrow())?;

@@ -6,7 +6,7 @@ use ferrotile::{DType, DeviceInfo, Error, Precision, Result, View, bf16, f16};
 use super::draw::MOST_ELEMENTS;
 use super::file::Row;
 use crate::candidates::AnyPlan;
-use crate::conv_shape::CHANNELS_LAST;
+use crate::conv_shape::Order;
 use crate::{ConvShape, Operator, Pass, Shape, Task};
 
 /// A plan's microseconds, given the value of each constant.
@@ -58,7 +58,8 @@ pub(super) fn costs(
         return Ok(boxed(&plans?, card, spacer_us));
     };
     let shape: ConvShape = row.shape.parse().map_err(refuse)?;
-    let [x, w, y] = shape.stored()?.map(|stored| dense(&stored)?.permute(&CHANNELS_LAST));
+    let order = Order::ChannelsLast;
+    let [x, w, y] = shape.stored(order)?.map(|stored| dense(&stored)?.permute(&order.axes()));
     let passes = shape.operator(precision).plans_on(card, [x?, w?, y?])?;
     let parts = Pass::ALL.into_iter().zip(passes).filter(|(each, _)| *each == pass);
     Ok(boxed(&parts.flat_map(|(_, parts)| parts.concat()).collect::<Vec<_>>(), card, spacer_us))

@@ -11,9 +11,13 @@ use crate::{ConvShape, Operator, Shape, Task};
 pub(super) const MOST_ELEMENTS: usize = 1 << 27;
 
 /// A multiple of `unit` from `low` to `high`, evenly on a log scale.
-fn size(random: &mut ChaCha8Rng, unit: usize, [low, high]: [usize; 2]) -> usize {
+pub(super) fn size(random: &mut ChaCha8Rng, unit: usize, [low, high]: [usize; 2]) -> usize {
     let [low, high] = [low, high].map(|size| (size as f64 / unit as f64).ln());
     unit * random.random_range(low..high).exp().round() as usize
+}
+
+pub(super) fn one_of<T: Copy>(random: &mut ChaCha8Rng, all: &[T]) -> T {
+    all[random.random_range(0..all.len())]
 }
 
 pub(super) fn product(random: &mut ChaCha8Rng) -> Shape {
@@ -29,7 +33,7 @@ pub(super) fn product(random: &mut ChaCha8Rng) -> Shape {
             }
             16..18 => Shape::new([(); 3].map(|()| size(random, 128, [512, 8192])), ragged.layout),
             _ => {
-                let unit = [1, 4, 16][random.random_range(0..3)];
+                let unit = one_of(random, &[1, 4, 16]);
                 let sides = [(); 3].map(|()| size(random, unit, [unit, 64 * unit]));
                 let most = (MOST_ELEMENTS / 8 / (sides[0] * sides[1].max(sides[2]))).max(4);
                 let batch = size(random, 1, [2, most.min(1 << 17)]);
@@ -44,8 +48,7 @@ pub(super) fn product(random: &mut ChaCha8Rng) -> Shape {
 
 /// From one token, where a second kernel may win, to a training batch.
 pub(super) fn layer(random: &mut ChaCha8Rng, precision: Precision) -> Task {
-    let layers: Vec<_> = Operator::layers().collect();
-    let operator = layers[random.random_range(0..layers.len())];
+    let operator = one_of(random, &Operator::layers().collect::<Vec<_>>());
     let [n, k] = [(); 2].map(|()| size(random, 64, [256, 8192]));
     Task { operator, precision, sizes: [size(random, 1, [1, 8192]), n, k] }
 }
@@ -54,7 +57,7 @@ pub(super) fn convolution(random: &mut ChaCha8Rng) -> ConvShape {
     loop {
         let [channels, outputs] = [(); 2].map(|()| size(random, 16, [16, 1024]));
         let (batch, side) = (size(random, 1, [4, 128]), size(random, 1, [7, 112]));
-        let window = [1, 1, 3, 3, 3, 3, 5][random.random_range(0..7)];
+        let window = one_of(random, &[1, 1, 3, 3, 3, 3, 5]);
         let stride = if random.random_ratio(1, 4) { 2 } else { 1 };
         if batch * side * side * channels.max(outputs) <= MOST_ELEMENTS / 2 {
             let (input, filters) = ([batch, channels, side, side], [outputs, window, window]);

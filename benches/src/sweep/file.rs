@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use ferrotile::{Arch, Device, DeviceInfo, Error, Result};
+use ferrotile::ops::Threshold;
+use ferrotile::{Arch, Device, DeviceInfo, Error, Precision, Result};
 use serde::{Deserialize, Serialize};
 
+use super::cases::Case;
+use super::trials::Times;
 use crate::{Candidates, Pass, Problem};
 
 /// The times of many plans on one card.
@@ -39,7 +42,10 @@ pub(super) struct Row {
     /// Only a fused layer has one: its activation, or `residual`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layer: Option<String>,
-    /// The time of each plan.
+    /// Only a trial has one: the name of the threshold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<String>,
+    /// The time of each plan, or under each of the threshold's choices.
     pub us: BTreeMap<String, f64>,
 }
 
@@ -58,7 +64,7 @@ impl Sweep {
     }
 
     /// Adds what was measured of one shape.
-    pub(super) fn add(&mut self, parts: &[Candidates]) {
+    pub(super) fn add(&mut self, parts: impl IntoIterator<Item = Candidates>) {
         for found in parts {
             let (shape, pass, layer) = match &found.problem {
                 Problem::Product(shape) => (shape.to_string(), None, None),
@@ -75,8 +81,22 @@ impl Sweep {
             };
             let times = found.candidates.iter();
             let us = times.map(|one| (one.plan.clone(), rounded(one.measured.timing.us))).collect();
-            self.rows.push(Row { precision: found.precision.to_owned(), shape, pass, layer, us });
+            let precision = found.precision.to_owned();
+            self.rows.push(Row { precision, shape, pass, layer, threshold: None, us });
         }
+    }
+
+    pub(super) fn add_trial(
+        &mut self,
+        of: Threshold,
+        case: &Case,
+        precision: Precision,
+        times: &Times,
+    ) {
+        let us = times.iter().map(|&(choice, us)| (choice.to_string(), rounded(us))).collect();
+        let (precision, shape) = (precision.name().to_owned(), case.to_string());
+        let threshold = Some(of.constant().name.to_owned());
+        self.rows.push(Row { precision, shape, pass: None, layer: None, threshold, us });
     }
 
     /// How many problems were measured.

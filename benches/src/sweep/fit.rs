@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use ferrotile::ops::Constant;
+use ferrotile::ops::{Constant, Threshold};
 use ferrotile::{Error, Result};
 use serde::Serialize;
 
@@ -11,6 +11,7 @@ use super::costs::{Cost, costs};
 use super::draw::MOST_ELEMENTS;
 use super::file::Sweep;
 use super::solver::{Group, Sample, reads, solve};
+use super::thresholds::{Trial, best, present};
 use crate::Ratios;
 
 /// One problem in so many is kept out of a first fit, to score it.
@@ -29,7 +30,7 @@ pub struct Fit {
 /// The time of the model's favourite over that of the fastest plan, on problems held out.
 #[derive(Clone, Debug, Serialize)]
 pub struct Score {
-    /// The operator and the precision.
+    /// The operator and the precision, or the threshold.
     pub problems: String,
     /// With the constants that dispatch has now.
     pub before: Ratios,
@@ -46,7 +47,7 @@ impl Fit {
         let memory = &memory[memory.as_ptr().align_offset(256)..];
         for Sweep { header, rows } in sweeps {
             let card = header.device_info()?;
-            for row in rows {
+            for row in rows.iter().filter(|row| row.threshold.is_none()) {
                 let costs = costs(row, &card, header.spacer_us, memory)?;
                 let sample = |(text, cost): (String, Cost)| {
                     let us = *row.us.get(&text)?;
@@ -63,18 +64,24 @@ impl Fit {
             }
         }
         groups.retain(|group| !group.samples.is_empty());
-        if groups.is_empty() {
+        let rows = || sweeps.iter().flat_map(|sweep| &sweep.rows);
+        let trials = |of| (of, rows().filter_map(|row| Trial::of(of, row)).collect::<Vec<_>>());
+        let tried: Vec<_> =
+            Threshold::all().map(trials).filter(|(_, all)| !all.is_empty()).collect();
+        if groups.is_empty() && tried.is_empty() {
             return Err(Error::argument("fit", "no plan of this build was measured"));
         }
 
-        let share = |held_out: bool| -> Vec<&Group> {
-            let is_held_out = |index: usize| index % HELD_OUT == HELD_OUT - 1;
-            (0..groups.len()).filter(|&i| is_held_out(i) == held_out).map(|i| &groups[i]).collect()
-        };
+        let [held_out, rest] = divide(&groups);
         let current: Vec<_> = constants.iter().map(|constant| constant.value()).collect();
-        let scores = scores(&share(true), &current, &solve(&share(false), &constants));
+        let mut scores = scores(&held_out, &current, &solve(&rest, &constants));
         let values = solve(&groups.iter().collect::<Vec<_>>(), &constants);
-        let constants = constants.into_iter().zip(values).collect();
+        let mut constants: Vec<_> = constants.into_iter().zip(values).collect();
+        for (threshold, trials) in tried {
+            scores.extend(threshold_score(threshold, &trials));
+            let chosen = best(&trials.iter().collect::<Vec<_>>(), present(threshold));
+            constants.push((threshold.constant(), threshold.choices()[chosen]));
+        }
         let mut cards: Vec<_> = sweeps.iter().map(|sweep| sweep.header.card.clone()).collect();
         cards.dedup();
         Ok(Self { scores, unknown_plans, constants, cards })
@@ -103,6 +110,21 @@ impl Fit {
         }
         text + "];\n"
     }
+}
+
+/// Those that are held out, and the rest.
+fn divide<T>(all: &[T]) -> [Vec<&T>; 2] {
+    let is_held_out = |index: usize| index % HELD_OUT == HELD_OUT - 1;
+    [true, false].map(|wanted| {
+        (0..all.len()).filter(|&i| is_held_out(i) == wanted).map(|i| &all[i]).collect()
+    })
+}
+
+fn threshold_score(threshold: Threshold, trials: &[Trial]) -> Option<Score> {
+    let ([held_out, rest], now) = (divide(trials), present(threshold));
+    let losses = |index| Ratios::of_times(held_out.iter().map(|trial| trial.loss(index)));
+    let problems = threshold.constant().name.to_owned();
+    Some(Score { problems, before: losses(now)?, after: losses(best(&rest, now))? })
 }
 
 fn scores(groups: &[&Group], before: &[f32], after: &[f32]) -> Vec<Score> {
@@ -143,7 +165,8 @@ mod tests {
         let (mut sweep, mut random) = (Sweep::new(card, 1.0), ChaCha8Rng::seed_from_u64(0));
         for _ in 0..100 {
             let ((shape, layer), us) = (draw(&mut random), BTreeMap::new());
-            let mut row = Row { precision: "bf16".into(), shape, pass: None, layer, us };
+            let mut row =
+                Row { precision: "bf16".into(), shape, pass: None, layer, threshold: None, us };
             let costs = costs(&row, card, 1.0, memory).unwrap().into_iter().take(40);
             row.us = costs.map(|(plan, cost)| (plan, cost(&values))).collect();
             sweep.rows.push(row);

@@ -1,14 +1,18 @@
 //! Dispatch from data: a sweep measures many plans, and a fit turns that into the model's constants.
 
+mod cases;
 mod costs;
 mod draw;
 mod file;
 mod fit;
 mod least_squares;
 mod solver;
+mod thresholds;
+mod trials;
 
 use std::time::{Duration, Instant};
 
+use ferrotile::ops::Threshold;
 use ferrotile::{Error, Precision, Result};
 pub use file::Sweep;
 pub use fit::{Fit, Score};
@@ -16,17 +20,18 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 use crate::candidates::Selection;
-use crate::{Bench, Candidates, Problem};
+use crate::{Bench, Problem};
 
 /// Plans far behind the favourite, and the longest problems, would take most of the time and teach
 /// the least.
 const SELECTION: Selection = Selection::Within { times: 2.2, seconds: 1.5e-3 };
 
-/// Measures a problem that it draws, and names the problem.
-type Step = fn(&mut Bench<'_>, &mut ChaCha8Rng, Precision) -> (String, Result<Vec<Candidates>>);
+/// Adds a problem that it draws to the sweep, or names the problem and what went wrong.
+type Step = fn(&mut Bench<'_>, &mut ChaCha8Rng, Precision, &mut Sweep) -> Outcome;
+type Outcome = Result<(), (String, Error)>;
 
 /// Each part of a sweep with its share of the time. `f16` has the constants of `bf16`.
-const PARTS: [(Step, Precision, f64); 9] = [
+const PARTS: [(Step, Precision, f64); 13] = [
     (product, Precision::Bf16, 42.0),
     (convolution, Precision::Bf16, 9.0),
     (product, Precision::Tf32, 21.0),
@@ -35,37 +40,66 @@ const PARTS: [(Step, Precision, f64); 9] = [
     (convolution, Precision::Tf32, 5.0),
     (convolution, Precision::F32, 2.0),
     (convolution, Precision::F32Split, 4.0),
-    (layer, Precision::Bf16, 8.0),
+    (layer, Precision::Bf16, 20.0),
+    (trial, Precision::Bf16, 60.0),
+    (trial, Precision::Tf32, 24.0),
+    (trial, Precision::F32, 8.0),
+    (trial, Precision::F32Split, 8.0),
 ];
 
 fn product(
     bench: &mut Bench<'_>,
     random: &mut ChaCha8Rng,
     precision: Precision,
-) -> (String, Result<Vec<Candidates>>) {
+    sweep: &mut Sweep,
+) -> Outcome {
     let shape = draw::product(random);
     let found = bench.gemm_candidates(shape, precision, None, SELECTION);
-    (shape.to_string(), found.map(|found| found.into_iter().map(|(found, _)| found).collect()))
+    sweep.add(found.map_err(|error| (shape.to_string(), error))?.map(|(found, _)| found));
+    Ok(())
 }
 
 fn layer(
     bench: &mut Bench<'_>,
     random: &mut ChaCha8Rng,
     precision: Precision,
-) -> (String, Result<Vec<Candidates>>) {
+    sweep: &mut Sweep,
+) -> Outcome {
     let task = draw::layer(random, precision);
     let found = bench.layer_candidates(task, SELECTION);
-    (Problem::Layer(task).to_string(), found.map(Vec::from_iter))
+    sweep.add(found.map_err(|error| (Problem::Layer(task).to_string(), error))?);
+    Ok(())
 }
 
 fn convolution(
     bench: &mut Bench<'_>,
     random: &mut ChaCha8Rng,
     precision: Precision,
-) -> (String, Result<Vec<Candidates>>) {
+    sweep: &mut Sweep,
+) -> Outcome {
     let shape = draw::convolution(random);
     let found = bench.conv_candidates(shape, precision, SELECTION);
-    (shape.to_string(), found.map(|found| found.into_iter().map(|(found, _)| found).collect()))
+    sweep.add(
+        found.map_err(|error| (shape.to_string(), error))?.into_iter().map(|(found, _)| found),
+    );
+    Ok(())
+}
+
+fn trial(
+    bench: &mut Bench<'_>,
+    random: &mut ChaCha8Rng,
+    precision: Precision,
+    sweep: &mut Sweep,
+) -> Outcome {
+    let concerned: Vec<_> =
+        Threshold::all().filter(|&one| cases::concerns(one, precision)).collect();
+    let threshold = draw::one_of(random, &concerned);
+    let case = cases::draw(threshold, precision, random);
+    let times = bench.try_choices(threshold, &case, precision, random);
+    let times =
+        times.map_err(|error| (format!("{} on {case}", threshold.constant().name), error))?;
+    sweep.add_trial(threshold, &case, precision, &times);
+    Ok(())
 }
 
 impl Bench<'_> {
@@ -93,16 +127,10 @@ impl Bench<'_> {
             random.set_stream(index as u64);
             end += time.mul_f64(share / total);
             while Instant::now() < end {
-                match step(self, &mut random, precision) {
-                    (_, Ok(found)) => sweep.add(&found),
-                    (problem, Err(error)) => {
-                        failed(Error::argument(
-                            "sweep",
-                            format!("{problem} in {precision}: {error}"),
-                        ));
-                        if self.stream.synchronize().is_err() {
-                            return Ok(sweep);
-                        }
+                if let Err((problem, error)) = step(self, &mut random, precision, &mut sweep) {
+                    failed(Error::argument("sweep", format!("{problem} in {precision}: {error}")));
+                    if self.stream.synchronize().is_err() {
+                        return Ok(sweep);
                     }
                 }
             }
@@ -125,10 +153,10 @@ mod tests {
         let (mut sweep, two) = (Sweep::new(stream.device().info(), 1.0), Selection::Favourites(2));
         let shape: Shape = "2x24x16x40:tn".parse().unwrap();
         let (found, _) = bench.gemm_candidates(shape, Precision::Bf16, None, two).unwrap().unwrap();
-        sweep.add(&[found]);
+        sweep.add([found]);
         let shape = "1x8x4x4:8x3x3+1".parse().unwrap();
         let parts = bench.conv_candidates(shape, Precision::Bf16, two).unwrap();
-        sweep.add(&parts.into_iter().map(|(found, _)| found).collect::<Vec<_>>());
+        sweep.add(parts.into_iter().map(|(found, _)| found));
 
         let read: Sweep = sweep.to_string().parse().unwrap();
         assert_eq!((read.problems(), read.plans()), (4, 8));
@@ -147,7 +175,7 @@ mod tests {
         for operator in Operator::layers() {
             let task = Task { operator, precision: Precision::Bf16, sizes: [24, 16, 40] };
             let found = bench.layer_candidates(task, Selection::Favourites(16)).unwrap();
-            sweep.add(found.as_slice());
+            sweep.add(found);
         }
         let text = sweep.to_string();
         let fit = Fit::of(&[text.parse().unwrap()]).unwrap();

@@ -7,11 +7,8 @@ use super::network::stage_input;
 use super::plan::{self, Stage};
 use super::slots::Slot;
 use super::{Batch, Linear, Network};
-use crate::ops::{Parameters, PendingBias, PendingWeight};
+use crate::ops::{Parameters, PendingBias, PendingWeight, Threshold};
 use crate::{DeviceKind, Precision, Result, Stream, View};
-
-/// The parameters for each SM whose update outlasts the launch that is added to start it early.
-const LEAST_EARLY: usize = 4096;
 
 /// What both passes of a step have left in memory.
 #[derive(Clone, Copy)]
@@ -112,7 +109,8 @@ impl Network {
         let layer = self.stages.get(stage)?.first;
         let start = self.slots.iter().find(|slot| slot.layer >= layer)?.storage.start;
         let device = stream.device();
-        let is_large = self.values.len() - start >= LEAST_EARLY * device.info().sm_count as usize;
+        let least = Threshold::EarlyParameters.count() * device.info().sm_count as usize;
+        let is_large = self.values.len() - start >= least;
         let has_work_left = wide != Some(pass.first);
         (small && is_large && has_work_left && device.kind() != DeviceKind::Cpu)
             .then_some((stage, start))

@@ -24,4 +24,4 @@ pub(crate) use layers::{
 pub use layers::{CrossEntropy, MeanSquaredError};
 // Only for the `ferrotile` command, and free to change with it.
 #[doc(hidden)]
-pub use {conv::ConvPlan, dispatch::Constant, gemm::FusedRoute};
+pub use {conv::ConvPlan, dispatch::Constant, dispatch::Threshold, gemm::FusedRoute};

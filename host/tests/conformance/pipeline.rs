@@ -49,7 +49,10 @@ pub fn edges_across_a_tile(suite: &Suite) {
             let ways = direct_ways(target, product.plans(target.gemm(), &target.stream)?, None);
             if suite.is_fast() || ways.len() > 1 {
                 let reference = product.reference(target.precision);
-                for gemm in ways {
+                // Under the sanitizer, the four products share the ways out.
+                let [first, step] =
+                    if suite.is_sanitized() { [2 * layout + quarters - 4, 4] } else { [0, 1] };
+                for gemm in ways.into_iter().skip(first).step_by(step) {
                     product.check(gemm, &target.stream, &reference)?;
                 }
             }

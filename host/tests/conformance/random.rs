@@ -151,7 +151,7 @@ pub fn search(suite: &Suite, cases: std::ops::Range<usize>) {
 }
 
 pub fn random_products(suite: &Suite) {
-    search(suite, 0..suite.size(24, 48));
+    search(suite, 0..if suite.is_sanitized() { 8 } else { suite.size(24, 48) });
 }
 
 pub fn under_other_cards_limits(suite: &Suite) {

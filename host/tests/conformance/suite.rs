@@ -135,6 +135,11 @@ impl Suite {
         self.device.kind() == DeviceKind::Cuda && env::var_os("FERROTILE_TEST_SMALL").is_none()
     }
 
+    /// Whether this is a GPU under the sanitizer, where racecheck makes every launch slow.
+    pub fn is_sanitized(&self) -> bool {
+        self.device.kind() == DeviceKind::Cuda && !self.is_fast()
+    }
+
     /// `full` on a GPU, and `small` where everything is slow.
     pub fn size(&self, small: usize, full: usize) -> usize {
         if self.is_fast() { full } else { small }

@@ -22,7 +22,7 @@ use crate::table::Table;
 const MAX_BYTES: u64 = 128 << 20;
 
 const TABLE: Table<'_> = Table(&[
-    ("held out", -18),
+    ("held out", -22),
     ("problems", 8),
     ("now: mean", 9),
     ("median", 6),
@@ -32,7 +32,7 @@ const TABLE: Table<'_> = Table(&[
     ("worst", 6),
 ]);
 
-/// Time the plans of many random products, fused layers and convolutions, for `bench fit`
+/// Time the choices of dispatch on many random problems, for `bench fit`
 #[derive(Args)]
 #[command(after_help = "\
 Example:

@@ -3,13 +3,10 @@
 use super::catalog;
 use super::plan::{Class, ConvPlan};
 use super::settings::Settings;
-use crate::ops::dispatch::{Constant, Model, Nanoseconds, PlanCache};
+use crate::ops::dispatch::{Constant, Model, Nanoseconds, PlanCache, Threshold};
 use crate::{DeviceInfo, Result};
 
 static CHOSEN: PlanCache<Class, ConvPlan> = PlanCache::new();
-
-/// Two passes run side by side if half of the card slows each by less than this.
-const MOST_SLOWING: f64 = 1.8;
 
 /// The plan of `settings` if it is for this class, which some kernel must serve, or else the best.
 pub(super) fn plan(class: &Class, card: &DeviceInfo, settings: &Settings<'_>) -> Result<ConvPlan> {
@@ -30,7 +27,7 @@ fn on_half_the_card(whole: &ConvPlan, card: &DeviceInfo) -> Option<ConvPlan> {
     let half = DeviceInfo { sm_count: card.sm_count.div_ceil(2), ..card.clone() };
     let mut plans = catalog::ranked(&whole.class, &half).into_iter();
     let plan = plans.find(|plan| plan.band_height.is_some())?;
-    (plan.nanoseconds < MOST_SLOWING * whole.nanoseconds).then_some(plan)
+    (plan.nanoseconds < Threshold::HalfCardSlowing.get() * whole.nanoseconds).then_some(plan)
 }
 
 /// The time that the cost model expects of its own favourite, whatever has been tuned.

@@ -8,7 +8,8 @@ use std::array::from_fn;
 
 use super::explicit::Table;
 use super::images::{Images, Windows};
-use super::reader::{Reader, THIN_CHANNELS};
+use super::reader::Reader;
+use crate::ops::dispatch::Threshold;
 use crate::{Result, Work};
 
 /// Windows that are folded along x, and along y too where they do not overlap.
@@ -23,7 +24,7 @@ impl Fold {
     pub fn of(windows: &Windows, reader: Reader) -> Option<Self> {
         let pays = match windows.taps {
             [1, 1] => windows.stride != [1; 2] && !reader.reads(&windows.images),
-            _ => windows.images.channels() < THIN_CHANNELS,
+            _ => windows.images.channels() < Threshold::FoldedChannels.count(),
         };
         let apart = windows.taps[0] <= windows.stride[0] as usize;
         (pays && !reader.thin).then_some(Self { reader, axes: [apart, true] })

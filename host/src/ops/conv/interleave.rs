@@ -9,10 +9,8 @@ use super::geometry::Geometry;
 use super::images::{Images, pieces};
 use super::problem::Correlation;
 use super::settings::Settings;
+use crate::ops::dispatch::Threshold;
 use crate::{Result, Work};
-
-/// Fewer channels would not fill a sector of the copy.
-const FEWEST_CHANNELS: usize = 16;
 
 /// The bytes of a copy of one image.
 fn bytes(images: &Images) -> usize {
@@ -29,7 +27,7 @@ pub(super) fn at_a_time(
     let is_dense = planes.flattened()?.strides()[2] == planes.channels() as u64;
     let suits = settings.path == ConvPath::Implicit
         && geometry.stride[1] > 1
-        && whole.output.channels() >= FEWEST_CHANNELS
+        && whole.output.channels() >= Threshold::InterleavedChannels.count()
         && is_dense
         && planes.has_runs_of(4)
         && planes.address().is_multiple_of(16);

@@ -7,7 +7,7 @@ use super::persistent::im2col_reaches;
 use super::problem::{Correlation, GradientPart};
 use super::reader::Reader;
 use crate::Precision;
-use crate::ops::dispatch::{Nanoseconds, Operation};
+use crate::ops::dispatch::{Nanoseconds, Operation, Threshold};
 
 /// The clock at which the kernels' steps were counted.
 pub(super) const CLOCKS_A_NANOSECOND: f64 = 1.755;
@@ -36,6 +36,8 @@ pub(super) struct Class {
     pub im2col_reaches: bool,
     /// Whether `f32-split` has room for the parts that tensor cores need.
     pub may_split: bool,
+    /// Wider images are cut into columns, for the kernels that work on bands.
+    pub band_width: usize,
 }
 
 impl Class {
@@ -61,6 +63,7 @@ impl Class {
             dilation,
             im2col_reaches: im2col_reaches(windows),
             may_split: false,
+            band_width: Threshold::BandWidth.count(),
         }
     }
 

@@ -8,11 +8,9 @@ use super::images::{Images, Windows};
 use super::problem::{Correlation, WeightGradient};
 use super::reader::Reader;
 use super::settings::Settings;
+use crate::ops::dispatch::Threshold;
 use crate::ops::gemm::{self, Operand, Output, Problem};
 use crate::{Result, Work};
-
-/// Smaller images would leave most of a tile empty, in a batch of products.
-const FEWEST_PIXELS: usize = 32;
 
 fn is_pointwise(windows: &Windows, settings: &Settings<'_>) -> bool {
     (windows.taps, windows.origin, windows.stride) == ([1; 2], [0; 2], [1; 2])
@@ -27,7 +25,7 @@ fn in_rows<const N: usize>(tensors: [Images; N]) -> Option<[Images; N]> {
         let flat = tensors.iter().map(|one| if one.is_none() { Some(*one) } else { flatten(one) });
         <[Images; N]>::try_from(flat.collect::<Option<Vec<_>>>()?).ok()
     };
-    let is_large = |flat: &[Images; N]| flat[0].shape[2] >= FEWEST_PIXELS;
+    let is_large = |flat: &[Images; N]| flat[0].shape[2] >= Threshold::PointwisePixels.count();
     each(Images::flattened).or_else(|| each(Images::each_flattened).filter(is_large))
 }
 
@@ -56,7 +54,7 @@ pub(super) fn correlation(settings: &Settings<'_>, problem: &Correlation) -> Opt
 }
 
 /// The matmul that a weight gradient is, if it is one. A batch of them is a part for each image,
-/// and pays only while those parts are smaller than the operands.
+/// and pays only while those parts are small beside the operands.
 pub(super) fn gradient(settings: &Settings<'_>, problem: &WeightGradient) -> Option<Problem> {
     if !is_pointwise(&problem.windows, settings) {
         return None;
@@ -65,7 +63,8 @@ pub(super) fn gradient(settings: &Settings<'_>, problem: &WeightGradient) -> Opt
     let ([batch, _, pixels, channels], outputs) = (images.shape, gradient.channels());
     let part_bytes = outputs * channels * size_of::<f32>();
     let image_bytes = pixels * (channels + outputs) * settings.storage.bytes() as usize;
-    let pays = part_bytes <= image_bytes.min(settings.workspace / batch) * 2;
+    let pays = part_bytes as f64 <= Threshold::PointwiseParts.get() * image_bytes as f64
+        && part_bytes <= settings.workspace / batch * 2;
     (batch == 1 || pays).then(|| Problem {
         a: gradient.operand().transposed(),
         b: images.operand(),

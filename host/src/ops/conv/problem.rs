@@ -4,6 +4,7 @@ use ferrotile_kernels::conv::{Output, Partials, REDUCE, ReduceArgs};
 
 use super::geometry::{Geometry, Phase};
 use super::images::{Images, Windows, unravel};
+use crate::ops::dispatch::Threshold;
 use crate::ops::gemm;
 use crate::{Global, LaunchShape, Result, Work};
 
@@ -142,7 +143,8 @@ impl WeightGradient {
             bias: self.bias.transposed().floats,
         };
         // Each thread along y gets a few splits, and the rest of the block lies along x.
-        let down = (args.splits / 6).next_power_of_two().clamp(args.splits.min(2), 64);
+        let each = Threshold::ReducedSplits.count() as u32;
+        let down = (args.splits / each).next_power_of_two().clamp(args.splits.min(2), 64);
         let across = (256 / down).max(8);
         let shape = LaunchShape::new([args.runs.len.div_ceil(across), 1, 1], [across, down, 1]);
         // SAFETY: the caller's.

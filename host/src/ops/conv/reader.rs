@@ -5,11 +5,8 @@ use ferrotile_kernels::dtype::Float;
 use super::explicit::Table;
 use super::images::{Images, Windows};
 use super::settings::Settings;
+use crate::ops::dispatch::Threshold;
 use crate::{Result, Work};
-
-/// Windows with fewer channels and no more taps than these go to the thin kernels.
-pub(super) const THIN_CHANNELS: usize = 8;
-const THIN_TAPS: usize = 32;
 
 /// The demands of one kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +20,8 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn of(windows: &Windows, settings: &Settings<'_>) -> Self {
-        let few = windows.images.channels() < THIN_CHANNELS && windows.cols() <= THIN_TAPS;
+        let few = windows.images.channels() < Threshold::ThinChannels.count()
+            && windows.cols() <= Threshold::ThinTaps.count();
         let thin = few || windows.cols() == 0 || windows.images.is_empty();
         Self { thin, storage: settings.storage, run: 16 / settings.storage.bytes() as usize }
     }

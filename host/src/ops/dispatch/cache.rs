@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use foldhash::HashMap;
 
+use super::threshold::{Trial, trial};
 use super::tuning::{self, Unwritable};
 use crate::runtime::lock;
 use crate::{DeviceInfo, Result};
@@ -19,7 +20,7 @@ pub(crate) struct PlanCache<C, P>(Mutex<Vec<Choices<C, P>>>);
 /// The choices for one kind of card.
 struct Choices<C, P> {
     card: DeviceInfo,
-    plans: HashMap<(C, Option<usize>), P>,
+    plans: HashMap<(C, Option<usize>, Trial), P>,
 }
 
 impl<C: Copy + Eq + Hash + Display, P: Copy + Display> PlanCache<C, P> {
@@ -41,7 +42,7 @@ impl<C: Copy + Eq + Hash + Display, P: Copy + Display> PlanCache<C, P> {
             all.push(Choices { card: card.clone(), plans: HashMap::default() });
             all.len() - 1
         });
-        let (plans, key) = (&mut all[index].plans, (*class, only));
+        let (plans, key) = (&mut all[index].plans, (*class, only, trial()));
         if let Some(plan) = plans.get(&key) {
             return Ok(*plan);
         }

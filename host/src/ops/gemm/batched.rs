@@ -7,13 +7,11 @@ use super::kernel::Speed;
 use super::plan::Plan;
 use super::problem::Problem;
 use super::product::Product;
-use crate::ops::dispatch::{Constant, Family, Model, Nanoseconds, overlapped};
+use crate::ops::dispatch::{Constant, Family, Model, Nanoseconds, Threshold, overlapped};
 use crate::{DeviceInfo, Kernel, LaunchShape, Result, Work};
 
 /// An SM's time to find a tile and to store it.
 const EACH_TILE: Constant = Constant::new("batched", "tile", 6.0);
-/// Along longer rows each thread reads cache lines of its own, which the cost below does not count.
-const LONGEST_K: u32 = 64;
 
 pub(super) struct PerThread(pub &'static Kernel<GemmArgs>);
 
@@ -30,7 +28,7 @@ impl Family<Problem> for PerThread {
     }
 
     fn suits(&self, plain: &Plan) -> bool {
-        plain.class.k <= LONGEST_K
+        plain.class.k as usize <= Threshold::BatchedK.count()
     }
 
     fn cost(&self, plan: &Plan, model: &Model<'_>) -> Nanoseconds {

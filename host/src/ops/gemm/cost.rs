@@ -19,6 +19,8 @@ const MEMORY_LATENCY: Constant = constant("memory latency", 1380.0);
 /// The time that memory takes to reach its rate, and to drain.
 const MEMORY_RAMP: Constant = constant("memory ramp", 800.0);
 const L2_LATENCY: Constant = constant("L2 latency", 135.0);
+/// The share of L2 that a product's matrices take when half of them are still found there.
+const L2_SHARE: Constant = constant("L2 share", 0.17);
 const L2_RATE: Constant = constant("L2 rate", 120.0);
 /// In a last round that leaves SMs idle, the others have more power and more of L2. This share of
 /// the idle time comes back.
@@ -120,8 +122,10 @@ impl<'a> Load<'a> {
 
     /// Small matrices may still be in L2.
     fn latency(&self) -> f32 {
-        let is_small = self.traffic < self.model.card.l2_bytes as f32 / 6.0;
-        self.model.get(if is_small { L2_LATENCY } else { MEMORY_LATENCY })
+        let Self { model, traffic, .. } = *self;
+        let room = model.get(L2_SHARE) * model.card.l2_bytes as f32;
+        let found = 1.0 / (1.0 + (traffic / room).powi(4));
+        found * model.get(L2_LATENCY) + (1.0 - found) * model.get(MEMORY_LATENCY)
     }
 
     /// One step of k in all its tiles. Each loads `lines`, and asking for all takes `issuing`.

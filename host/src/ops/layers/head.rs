@@ -12,11 +12,10 @@ use ferrotile_kernels::layers::smooth::Curve;
 
 use super::operand::{Operands, extent, require_shape};
 use super::{DropoutMask, Targets};
+use crate::ops::dispatch::Threshold;
 use crate::{DType, DeviceKind, Error, LaunchShape, Precision, Result, Stream, View, ViewMut};
 
 const OP: &str = "linear + loss";
-/// Each sample's block reads the whole weight, so a larger batch is better off in tiles.
-const MAX_ROWS: usize = 256;
 
 /// The layer and its operands.
 pub(crate) struct Head<'a> {
@@ -60,7 +59,7 @@ impl Head<'_> {
     pub fn takes(stream: &Stream, input: &[usize], output: &[usize]) -> bool {
         let (&[rows, inputs], &[_, outputs]) = (input, output) else { return false };
         stream.device().kind() != DeviceKind::Cpu
-            && (1..=MAX_ROWS).contains(&rows)
+            && (1..=Threshold::HeadSamples.count()).contains(&rows)
             && (1..=MAX_INPUTS as usize).contains(&inputs)
             && (1..=MAX_OUTPUTS).contains(&outputs)
     }

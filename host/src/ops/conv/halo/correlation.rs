@@ -11,9 +11,6 @@ use crate::ops::conv::problem::Correlation;
 use crate::ops::dispatch::{Family, Model, Nanoseconds};
 use crate::{DeviceInfo, Result, TensorMapSpec, Work};
 
-/// Wider images are cut into columns, which leaves a band room for several rows.
-const MOST_WIDTH: usize = 80;
-
 impl Halo<HaloCorrelationArgs> {
     /// The channels in half a plane, the least that the kernel multiplies.
     fn half_plane(&self) -> usize {
@@ -29,7 +26,7 @@ impl Halo<HaloCorrelationArgs> {
     }
 
     fn demand(&self, class: &Class, height: usize) -> Demand {
-        let width = class.positions[1].div_ceil(class.positions[1].div_ceil(MOST_WIDTH));
+        let width = class.positions[1].div_ceil(class.positions[1].div_ceil(class.band_width));
         let rows = |pitch: usize| ((height - 1) * pitch + width).next_multiple_of(PART as usize);
         let cut = Cut::new(class, [height, width], rows);
         let (cols, planes) = (self.entry.tile[1] as usize, self.planes(class));

@@ -3,8 +3,8 @@
 use ferrotile_tile::{self as tile, BAND_ROWS, Cluster, store};
 
 use super::maps;
+use crate::ops::dispatch::Threshold;
 use crate::ops::gemm::plan::Plan;
-use crate::ops::gemm::problem::Side;
 use crate::ops::gemm::product::Product;
 use crate::{DeviceInfo, LaunchShape, Result, Work};
 
@@ -24,7 +24,7 @@ pub(super) fn of(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile
     let b = maps::whole_and_edge(work, sides[1], n, cluster[0], kernel)?;
 
     let by_tma = output.for_tma().map(|c| (c, store::output_box(n, c.float, swapped)));
-    let [rows, cols] = output.size;
+    let ([rows, cols], sizes) = (output.size, [sides[0].rows, sides[1].rows, sides[0].k]);
     let c_map = by_tma.map(|(c, size)| maps::output(work, c, [outputs, rows, cols], size));
     Ok(tile::Product {
         c: c_map.transpose()?.unwrap_or_default(),
@@ -34,7 +34,7 @@ pub(super) fn of(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile
         groups: plan.groups() as u32,
         stores_by_tma: by_tma.is_some().into(),
         swapped: swapped.into(),
-        b_passes: b_passes(sides, work.info()).into(),
+        b_passes: b_passes(sizes, sides[0].operand.float.bytes(), work.info()).into(),
         stores_at_once: 0,
     })
 }
@@ -54,8 +54,10 @@ pub(super) fn of_plain(work: &Work<'_>, plan: &Plan, product: &Product) -> Resul
 /// Whether B is too large to stay in L2, while the band of A that it streams past can. Each half
 /// of L2 keeps its own copy of what its SMs read. An output much larger than B would push out B's
 /// lines before all the blocks that want them had come.
-fn b_passes([a, b]: [Side; 2], card: &DeviceInfo) -> bool {
-    let bytes = |rows| u64::from(rows) * u64::from(a.k) * u64::from(a.operand.float.bytes());
-    let l2 = card.l2_bytes as u64;
-    bytes(b.rows) > l2 / 2 && bytes(a.rows.min(BAND_ROWS)) < l2 / 3 && a.rows / 2 < a.k
+pub(super) fn b_passes([m, n, k]: [u32; 3], element_bytes: u32, card: &DeviceInfo) -> bool {
+    let row_bytes = f64::from(k) * f64::from(element_bytes);
+    let share_of_l2 = |rows: u32| f64::from(rows) * row_bytes / card.l2_bytes as f64;
+    share_of_l2(n) > Threshold::PassingB.get()
+        && share_of_l2(m.min(BAND_ROWS)) < Threshold::StayingBand.get()
+        && f64::from(m) < Threshold::PassingRows.get() * f64::from(k)
 }

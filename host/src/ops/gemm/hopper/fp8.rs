@@ -10,9 +10,9 @@ use ferrotile_kernels::gemm::fp8::hopper::{
 };
 use ferrotile_kernels::gemm::fp8::{BLOCK, Format};
 use ferrotile_kernels::gemm::{GemmArgs, Major, Matrix, Shape};
-use ferrotile_tile::{self as tile, BAND_ROWS, Cluster, Tiling, store};
+use ferrotile_tile::{self as tile, Cluster, Tiling, store};
 
-use super::arguments::launch_shape;
+use super::arguments::{b_passes, launch_shape};
 use super::maps;
 use crate::ops::gemm::MatmulKernel;
 use crate::ops::gemm::dispatch::{self, CHOSEN};
@@ -97,8 +97,6 @@ fn params(work: &Work<'_>, plan: &Plan, product: &ScaledProduct) -> Result<Scale
         |c: Operand| maps::output(work, c, [1, m, n], store::output_box(width, c.float, false));
     let c = output.for_tma().map(c_map).transpose()?;
     let group = [height * cluster[0], width * cluster[1], BLOCK];
-    let (bytes, l2) = (|rows| u64::from(rows) * u64::from(k), work.info().l2_bytes as u64);
-    let b_passes = bytes(n) > l2 / 2 && bytes(m.min(BAND_ROWS)) < l2 / 3 && m < k;
     let interval = match output.c.float {
         _ if product.fast_accum => u32::MAX,
         Float::Bf16 => BF16_INTERVAL,
@@ -120,7 +118,8 @@ fn params(work: &Work<'_>, plan: &Plan, product: &ScaledProduct) -> Result<Scale
         groups: plan.groups() as u32,
         stores_by_tma: c.is_some().into(),
         swapped: 0,
-        b_passes: b_passes.into(),
+        // As in `plan`, two of its elements count as one of bf16.
+        b_passes: b_passes([m, n, k.div_ceil(2)], 2, work.info()).into(),
         stores_at_once: 0,
     };
     Ok(Scaled { product, scales: [a.scales, b.scales], interval, unused: [0; 3] })

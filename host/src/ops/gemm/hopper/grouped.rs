@@ -9,14 +9,12 @@ use ferrotile_tile::store::output_box;
 use ferrotile_tile::{Cluster, Product};
 
 use super::maps;
+use crate::ops::dispatch::Threshold;
 use crate::ops::gemm::MatmulKernel;
 use crate::ops::gemm::grouped::Grouped;
 use crate::ops::gemm::maps::Stored;
 use crate::ops::gemm::problem::{Output, Side};
 use crate::{DeviceInfo, LaunchShape, Result, Work};
-
-/// Up to this mean, nearly every group fits one row of small tiles.
-const FEW_ROWS: u32 = 32;
 
 /// Whether the card has these kernels, and TMA can write the output.
 pub(in crate::ops::gemm) fn fits(call: &Grouped, card: &DeviceInfo) -> bool {
@@ -37,8 +35,10 @@ pub(in crate::ops::gemm) unsafe fn launch(
     let c = call.problem.output.for_tma().expect("the call fits");
     let (m, n, format) = (a.rows, b.rows, usize::from(c.float == Float::F16));
     let large = &LARGE[format];
-    let has_few_rows = m.div_ceil(ends.groups) <= FEW_ROWS;
-    let is_small = has_few_rows || call.most_tiles([large.tiling.m, large.tiling.n])? <= sms / 2;
+    let mean_rows = m.div_ceil(ends.groups) as usize;
+    let large_tiles = f64::from(call.most_tiles([large.tiling.m, large.tiling.n])?);
+    let is_small = mean_rows <= Threshold::GroupRows.count()
+        || large_tiles <= Threshold::GroupTiles.get() * f64::from(sms);
     let entry = if is_small { &SMALL[format] } else { large };
     let (height, width) = (entry.tiling.m, entry.tiling.n);
     // A pair side by side shares its rows of A. One above the other would pad each group twice as much.
@@ -70,7 +70,7 @@ pub(in crate::ops::gemm) unsafe fn launch(
         stores_by_tma: 1,
         swapped: 0,
         stores_at_once: 0,
-        b_passes: has_few_rows.into(),
+        b_passes: (mean_rows <= Threshold::PassingGroupRows.count()).into(),
     };
     let across = Divisor::new(n.div_ceil(width * peers));
     let params = kernels::Grouped { product, ends, across, unused: [0; 3] };

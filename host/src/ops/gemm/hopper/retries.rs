@@ -10,6 +10,7 @@ use ferrotile_kernels::gemm::{Major, Shape};
 
 use super::arguments;
 use super::split::Parts;
+use crate::ops::dispatch::Threshold;
 use crate::ops::gemm::plan::Plan;
 use crate::ops::gemm::problem::Side;
 use crate::ops::gemm::product::Product;
@@ -17,8 +18,6 @@ use crate::ops::gemm::tiled::tma_args;
 use crate::ops::{MatmulKernel, Precision};
 use crate::{DeviceInfo, Global, LaunchShape, Result, Work};
 
-/// The multiply-adds for each SM from which two more launches, though idle, hardly show.
-const LEAST_WORK: f64 = (1 << 25) as f64;
 /// TMA's coordinates, which count three parts, have 31 bits.
 const LONGEST_K: u32 = 1 << 29;
 
@@ -26,7 +25,8 @@ pub(super) fn is_worth_a_second_try(plan: &Plan, card: &DeviceInfo) -> bool {
     let class = &plan.class;
     let sizes = [class.sides[0].rows, class.sides[1].rows, class.k, class.batch];
     let work: f64 = sizes.into_iter().map(f64::from).product();
-    work >= LEAST_WORK * f64::from(card.sm_count) && class.k <= LONGEST_K
+    let each = work / f64::from(card.sm_count) / f64::from(1 << 20);
+    each >= Threshold::ThreePartWork.get() && class.k <= LONGEST_K
 }
 
 /// # Safety

@@ -6,18 +6,16 @@ use ferrotile_kernels::layers::optimizer::OPTIMIZE_WIDE;
 use ferrotile_kernels::layers::wide::{Factor, TILE, WideWeight};
 
 use super::{OP, PendingWeight, misplaced};
+use crate::ops::dispatch::Threshold;
 use crate::ops::layers::operand::{Operands, count};
 use crate::{DType, DeviceKind, Result, Stream, View};
-
-/// Past this, a tile would read far more of the operands than of the arrays that it updates.
-const MAX_SAMPLES: usize = 128;
 
 impl PendingWeight<'_> {
     /// Whether the update can take it as its wide weight.
     pub fn fits_tiles(&self, stream: &Stream) -> bool {
         let (device, dtype) = (stream.device(), self.input.dtype());
         let has_quads = |view: View<'_>| match (view.shape(), view.strides()) {
-            (&[1..=MAX_SAMPLES, cols], &[pitch, 1]) => {
+            (&[(1..), cols], &[pitch, 1]) => {
                 let is_aligned = view.address().is_multiple_of(4 * dtype.size() as u64);
                 view.dtype() == dtype && is_aligned && cols > 0 && (cols | pitch).is_multiple_of(4)
             }
@@ -29,6 +27,7 @@ impl PendingWeight<'_> {
             && [DType::F32, self.precision.storage()].contains(&dtype)
             && has_quads(self.input)
             && has_quads(self.output_gradient)
+            && self.input.shape()[0] <= Threshold::WideSamples.count()
     }
 
     /// It must [fit](Self::fits_tiles).
