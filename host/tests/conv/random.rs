@@ -72,6 +72,26 @@ pub fn any_geometry_and_layout(device: &Device) {
     search(device, 0, size(device, 8, 60), |case, number| case.by(path(number)));
 }
 
+/// Powers of two in dense layouts, as real networks have them, which many copies skip.
+pub fn round_sizes(device: &Device) {
+    search(device, 9, size(device, 3, 40), |case, number| {
+        let mut random = ChaCha8Rng::seed_from_u64(crate::seed() << 8 | number as u64);
+        let mut power = |most| 1 << random.random_range(3..=size(device, 4, most));
+        let (x, outputs) = ([2 + number % 3, power(6), power(4), power(4)], power(6));
+        let (window, stride) = ([1, 3, 3, 1, 3][number % 5], 1 + number / 2 % 2);
+        let order = [Layout::PLANES, Layout::CHANNELS_LAST][usize::from(number % 3 == 2)];
+        let dense = Layout::dense(case.precision.storage(), order);
+        Case {
+            stride: [stride; 2],
+            padding: [window / 2; 2],
+            fused: case.fused,
+            inputs: [dense; 5],
+            outputs: [dense; 4],
+            ..Case::new(x, outputs, [window; 2], case.precision)
+        }
+    });
+}
+
 /// How the work is cut up depends on how many SMs there are to fill.
 pub fn many_sms(device: &Device) {
     let device = crate::options().sim_sm_count(132).open(&device.to_string()).unwrap();

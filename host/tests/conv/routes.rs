@@ -63,6 +63,27 @@ pub fn bands_of_half_planes_in_any_type(device: &Device) {
     }
 }
 
+/// Rows of pixels and of channels that fill whole stages need no copy, whichever kernel reads them.
+pub fn whole_stages_are_read_in_place(device: &Device) {
+    let stream = device.stream().unwrap();
+    for precision in [Precision::Tf32, Precision::Bf16, Precision::F32Split] {
+        let case =
+            Case::new([3, size(device, 32, 64), 4, size(device, 8, 16)], 32, [1, 3], precision);
+        let case = Case { padding: [0, 1], ..case };
+        for case in [case, in_planes(case)] {
+            let mut tried = Vec::new();
+            for plan in case.plans(&stream) {
+                let kernel = plan.to_string().split(' ').next().unwrap().to_owned();
+                let is_wanted = size(device, 0, 1) == 1 || kernel.starts_with("conv_hopper");
+                if is_wanted && !tried.contains(&kernel) {
+                    case.with(plan).check(&stream);
+                    tried.push(kernel);
+                }
+            }
+        }
+    }
+}
+
 pub fn one_by_one_is_a_matmul(device: &Device) {
     let stream = device.stream().unwrap();
     for &precision in Precision::ALL {

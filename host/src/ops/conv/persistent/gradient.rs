@@ -78,8 +78,8 @@ impl<A> Persistent<A> {
         })
     }
 
-    /// `gradient` with its planes along x and their pixels as channels, in whole stages. Where its
-    /// own planes are not so, a copy joins those of all its images.
+    /// `gradient` with its images along y, planes along x and pixels as channels, in whole stages.
+    /// Where its own planes are not so, a copy joins those of all its images.
     unsafe fn planes(
         &self,
         work: &mut Work<'_>,
@@ -97,7 +97,7 @@ impl<A> Persistent<A> {
             ));
         }
         let (stage, storage) = (self.entry.tile[2] as usize, class.reader.storage);
-        let own = gradient.each_flattened().map(|flat| flat.permuted([0, 1, 3, 2]));
+        let own = gradient.each_flattened().map(|flat| flat.permuted([1, 0, 3, 2]));
         if let Some(own) = own.filter(|own| class.reader.in_runs_of(stage).reads(own)) {
             return Ok(own);
         }
