@@ -193,6 +193,23 @@ mod tests {
     }
 
     #[test]
+    fn no_cost_of_any_plan_rests_on_a_guess() {
+        let memory = vec![0u32; MOST_ELEMENTS + 64];
+        let (memory, mut asked) = (&memory[memory.as_ptr().align_offset(256)..], Vec::new());
+        let Sweep { header, rows } = include_str!("../../sweeps/h200-all.jsonl").parse().unwrap();
+        let card = header.device_info().unwrap();
+        for row in rows.iter().filter(|row| row.threshold.is_none()).step_by(16) {
+            for (_, cost) in costs(row, &card, 0.0, memory).unwrap() {
+                reads(&cost, &mut asked);
+            }
+        }
+        assert!(asked.len() > 300, "{}", asked.len());
+        let fitted = Constant::fitted();
+        asked.retain(|one| !fitted.iter().any(|other| (other.0, other.1) == (one.scope, one.name)));
+        assert!(asked.is_empty(), "{asked:?}");
+    }
+
+    #[test]
     fn the_fit_learns_the_ranking_of_an_imagined_card() {
         let sweep = imagined_sweep(imagined, |random| (draw::product(random).to_string(), None));
         let Score { before, after, .. } = Fit::of(&[sweep]).unwrap().scores.remove(0);

@@ -168,6 +168,18 @@ mod tests {
     }
 
     #[test]
+    fn trials_can_be_stored_and_fitted() {
+        let (threshold, case) = (Threshold::BandWidth, cases::Case::Product(Shape::STANDARD[0]));
+        let times =
+            threshold.choices().map(|width| (width, (f64::from(width) - 160.0).abs() + 9.0));
+        let mut sweep = Sweep::new(Device::sim().unwrap().info(), 1.0);
+        (0..5).for_each(|_| sweep.add_trial(threshold, &case, Precision::Bf16, &times.into()));
+        let fit = Fit::of(&[sweep.to_string().parse().unwrap()]).unwrap();
+        assert!(fit.source().contains("(\"threshold\", \"band width\", 160.0)"));
+        assert_eq!((fit.constants(), fit.scores[0].after.worst), (1, 1.0));
+    }
+
+    #[test]
     fn both_routes_of_every_layer_can_be_measured_and_fitted() {
         let stream = Device::sim().unwrap().stream().unwrap();
         let mut bench = Bench::new(&stream, Effort::Quick);

@@ -31,11 +31,13 @@ pub(super) fn present(threshold: Threshold) -> usize {
     choices.iter().position(|&choice| choice >= value).unwrap_or(choices.len() - 1)
 }
 
-/// The number of the choice with the least geometric mean time, of those that beat the `present`.
+/// The number of the choice with the least mean loss, of those that beat the `present`. Losses are
+/// squared, since one large one hurts a program more than many small ones.
 pub(super) fn best(trials: &[&Trial], present: usize) -> usize {
     let count = trials.len() as f64;
     let sure_gain = |index: usize| {
-        let gains = || trials.iter().map(|Trial(us)| (us[present] / us[index]).ln());
+        let gains =
+            || trials.iter().map(|trial| trial.loss(present).powi(2) - trial.loss(index).powi(2));
         let mean = gains().sum::<f64>() / count;
         let variance = gains().map(|gain| (gain - mean).powi(2)).sum::<f64>() / (count - 1.0);
         (mean > CERTAINTY * (variance / count).sqrt()).then_some((index, mean))

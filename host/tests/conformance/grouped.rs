@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ferrotile::ops::{Precision, grouped_matmul, grouped_weight_gradient};
+use ferrotile::ops::{Precision, Threshold, grouped_matmul, grouped_weight_gradient};
 use ferrotile::{DType, Stream, Tensor};
 
 use crate::matrix::Matrix;
@@ -111,6 +111,11 @@ impl Grouped {
     }
 }
 
+/// Runs `work` with dispatch at its most ready to take large tiles.
+pub fn in_large_tiles<R>(work: impl FnOnce() -> R) -> R {
+    Threshold::GroupRows.trying(0, || Threshold::GroupTiles.trying(0, work))
+}
+
 pub fn large_tiles_stop_at_each_end(suite: &Suite) {
     suite.each_type(|target, dtype| {
         let (stream, k_major, ends) =
@@ -122,12 +127,15 @@ pub fn large_tiles_stop_at_each_end(suite: &Suite) {
             _ => &[([150, 132, 12], &[3, 3, 140, 149])],
         };
         for &(size, ends) in cases {
-            Grouped::of_integers(size, ends, dtype, k_major).check_product(stream)?;
+            let call = Grouped::of_integers(size, ends, dtype, k_major);
+            in_large_tiles(|| call.check_product(stream))?;
         }
         Grouped::of_integers([310, 136, 16], &ends, dtype, !k_major).check_gradient(stream)?;
         if suite.is_fast() {
             let ends = [0, 700, 701, 3000, 3000, 3333, 4090];
-            Grouped::of_integers([4100, 1408, 24], &ends, dtype, k_major).check(stream)?;
+            in_large_tiles(|| {
+                Grouped::of_integers([4100, 1408, 24], &ends, dtype, k_major).check(stream)
+            })?;
             Grouped::of_integers([4100, 136, 328], &ends, dtype, !k_major).check(stream)?;
         }
         Ok(())
@@ -191,7 +199,9 @@ pub fn search(suite: &Suite, cases: Range<usize>) {
     suite.each_type(|target, dtype| {
         cases.clone().try_for_each(|case| {
             let (mut random, most) = (Random::of_target(target, case), suite.size(144, 400));
-            random_call(&mut random, dtype, most, case % 2 == 0).check(&target.stream)
+            let call = random_call(&mut random, dtype, most, case % 2 == 0);
+            let check = || call.check(&target.stream);
+            if case % 4 < 2 { in_large_tiles(check) } else { check() }
         })
     });
 }

@@ -1,6 +1,6 @@
 //! The shapes that take a way of their own through the implicit path.
 
-use ferrotile::ops::Precision;
+use ferrotile::ops::{Precision, Threshold};
 use ferrotile::{Arch, DType, Device, DeviceKind, Stream};
 
 use crate::case::Case;
@@ -22,7 +22,7 @@ fn kernels_of(case: Case, stream: &Stream) -> String {
 /// Each cluster has a block whose tile is partly or wholly outside the output.
 pub fn clusters_share_either_operand(device: &Device) {
     let stream = device.stream().unwrap();
-    for (precision, channels) in [(Precision::Bf16, 8), (Precision::Tf32, 36)] {
+    for (precision, channels) in [(Precision::Bf16, 16), (Precision::Tf32, 36)] {
         let case = Case::new([size(device, 2, 9), channels, 15, 25], 136, [2, 2], precision);
         let case = Case { stride: [2, 2], padding: [1, 1], dilation: [1, 2], ..case };
         let (plans, mut tried) = (case.plans(&stream), Vec::new());
@@ -105,6 +105,7 @@ pub fn few_channels_are_folded(device: &Device) {
         for (channels, kernel, stride, padding, dilation) in [
             (3, [5, 4], [2, 2], [2, 1], [1, 2]),
             (3, [4, 4], [4, 4], [0, 0], [1, 1]),
+            (12, [3, 3], [1, 1], [1, 1], [1, 1]),
             (12, [1, 1], [2, 3], [0, 0], [1, 1]),
         ] {
             let case = Case::new([3, channels, 16, 16], 6, kernel, precision);
@@ -121,7 +122,10 @@ pub fn planes_at_a_stride(device: &Device) {
     for (precision, bytes) in [(Precision::F16, 1 << 20), (Precision::Tf32, 5000)] {
         let case = in_planes(Case::new([3, 18, 7, 4], 8, [3, 3], precision));
         let conv = case.conv.workspace(bytes);
-        Case { stride: [2, 2], padding: [1, 1], conv, ..case }.check(&stream);
+        let case = Case { stride: [2, 2], padding: [1, 1], conv, ..case };
+        for choice in [0, 6] {
+            Threshold::InterleavedChannels.trying(choice, || case.check(&stream));
+        }
     }
 }
 

@@ -197,7 +197,9 @@ fn dispatch_splits_all_but_thin_layers() {
         let conv = Convolution::new().stride([stride; 2]).padding([1, 1]);
         let (conv, w) = (conv.precision(Precision::F32Split), [outputs, x[1], 3, 3]);
         let views = [x, w, conv.output_shape(&x, &w).unwrap()].map(dense);
-        for plans in conv.plans_on(card.info(), views).unwrap().concat() {
+        let unfolded = ferrotile::ops::Threshold::FoldedChannels
+            .trying(0, || conv.plans_on(card.info(), views));
+        for plans in unfolded.unwrap().concat() {
             assert_eq!(is_split(&plans[0]), is_wide, "{}: {plans:?}", plans[0].part());
         }
     }

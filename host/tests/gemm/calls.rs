@@ -101,5 +101,5 @@ fn a_thread_takes_a_whole_tile_only_for_short_sums() {
         let plans = Gemm::new().plans(&stream, a.view(), b.view(), c.view()).unwrap();
         plans.iter().any(|plan| plan.kernel().name() == "batched-4x4x4")
     };
-    assert_eq!([4, 64, 128].map(offers_it), [true, true, false]);
+    assert_eq!([4, 64, 1024].map(offers_it), [true, true, false]);
 }

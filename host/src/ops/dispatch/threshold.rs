@@ -50,10 +50,10 @@ pub enum Threshold {
     EarlyParameters,
 }
 
-/// A threshold, and the place among its choices of the value that it has for now.
-pub(super) type Trial = Option<(Threshold, usize)>;
+/// For each threshold, the number of the choice that stands in for its fitted value, from 1; or 0.
+pub(super) type Trial = [u8; TABLE.len()];
 
-thread_local!(static TRIAL: Cell<Trial> = const { Cell::new(None) });
+thread_local!(static TRIAL: Cell<Trial> = const { Cell::new([0; TABLE.len()]) });
 
 pub(super) fn trial() -> Trial {
     TRIAL.get()
@@ -105,7 +105,9 @@ impl Threshold {
 
     /// Runs `work`, during which this thread's operators see choice number `index`.
     pub fn trying<R>(self, index: usize, work: impl FnOnce() -> R) -> R {
-        let before = TRIAL.replace(Some((self, index)));
+        let (before, mut during) = (trial(), trial());
+        during[self as usize] = index as u8 + 1;
+        TRIAL.set(during);
         let result = work();
         TRIAL.set(before);
         result
@@ -114,9 +116,9 @@ impl Threshold {
     pub(crate) fn get(self) -> f64 {
         static FITTED: LazyLock<[f32; TABLE.len()]> =
             LazyLock::new(|| TABLE.map(|(threshold, ..)| threshold.constant().value()));
-        match trial() {
-            Some((tried, index)) if tried == self => self.choices()[index].into(),
-            _ => FITTED[self as usize].into(),
+        match usize::from(trial()[self as usize]) {
+            0 => FITTED[self as usize].into(),
+            number => self.choices()[number - 1].into(),
         }
     }
 
@@ -129,6 +131,13 @@ impl Threshold {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_has_been_fitted() {
+        for Constant { scope, name, .. } in Threshold::all().map(Threshold::constant) {
+            assert!(Constant::fitted().iter().any(|one| (one.0, one.1) == (scope, name)), "{name}");
+        }
+    }
 
     #[test]
     fn a_trial_changes_one_threshold_on_one_thread_while_it_lasts() {
