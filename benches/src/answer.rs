@@ -42,10 +42,9 @@ impl Answer {
 
     /// The same, for a result that is sampled already.
     pub(crate) fn distance(&self, found: &[f64]) -> f64 {
-        let difference: f64 = found.iter().zip(&self.values).map(|(x, y)| (x - y).powi(2)).sum();
         // A handful of sums may all happen to cancel, which says nothing about the kernel.
         let least = self.values.len() as f64 * self.typical / 2.0;
-        (difference / dot(&self.values, &self.values).max(least)).sqrt()
+        floored_distance(found, &self.values, least)
     }
 }
 
@@ -72,6 +71,11 @@ pub(crate) fn pick(stream: &Stream, row: View<'_>, columns: &[usize]) -> Result<
 
 /// ‖found − answer‖ / ‖answer‖.
 pub(crate) fn distance(found: &[f64], answer: &[f64]) -> f64 {
+    floored_distance(found, answer, f64::MIN_POSITIVE)
+}
+
+/// The same, with ‖answer‖² taken as at least `least`.
+fn floored_distance(found: &[f64], answer: &[f64], least: f64) -> f64 {
     let difference: f64 = found.iter().zip(answer).map(|(x, y)| (x - y).powi(2)).sum();
-    (difference / answer.iter().map(|x| x * x).sum::<f64>().max(f64::MIN_POSITIVE)).sqrt()
+    (difference / dot(answer, answer).max(least)).sqrt()
 }

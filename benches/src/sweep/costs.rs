@@ -13,12 +13,7 @@ use crate::{ConvShape, Operator, Pass, Shape, Task};
 pub(super) type Cost = Box<dyn Fn(&dyn Fn(Constant) -> f32) -> f64 + Send + Sync>;
 
 /// The text and the cost of each plan that the problem of `row` has in this build.
-pub(super) fn costs(
-    row: &Row,
-    card: &DeviceInfo,
-    spacer_us: f64,
-    memory: &[u32],
-) -> Result<Vec<(String, Cost)>> {
+pub(super) fn costs(row: &Row, card: &DeviceInfo, spacer_us: f64) -> Result<Vec<(String, Cost)>> {
     fn boxed<P: AnyPlan>(plans: &[P], card: &DeviceInfo, spacer_us: f64) -> Vec<(String, Cost)> {
         let each = |&plan: &P| -> (String, Cost) {
             let card = card.clone();
@@ -31,6 +26,9 @@ pub(super) fn costs(
     }
     let refuse = |why: String| Error::argument("fit", format!("`{}`: {why}", row.shape));
     let precision: Precision = row.precision.parse()?;
+    // Plans depend on where operands lie, and never read them. Untouched pages cost nothing.
+    let memory = vec![0u32; MOST_ELEMENTS + 64];
+    let memory = &memory[memory.as_ptr().align_offset(256)..];
     let dense = |shape: &[usize]| {
         let len = shape.iter().try_fold(1usize, |len, &size| len.checked_mul(size));
         let len = len.filter(|&len| len <= MOST_ELEMENTS);

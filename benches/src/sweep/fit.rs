@@ -8,7 +8,6 @@ use ferrotile::{Error, Result};
 use serde::Serialize;
 
 use super::costs::{Cost, costs};
-use super::draw::MOST_ELEMENTS;
 use super::file::Sweep;
 use super::solver::{Group, Sample, reads, solve};
 use super::thresholds::{Trial, best, present};
@@ -42,13 +41,10 @@ impl Fit {
     /// Starts from the constants that dispatch has now.
     pub fn of(sweeps: &[Sweep]) -> Result<Self> {
         let (mut constants, mut groups, mut unknown_plans) = (Vec::new(), Vec::new(), 0);
-        // Plans depend on where operands lie, and never read them. Untouched pages cost nothing.
-        let memory = vec![0u32; MOST_ELEMENTS + 64];
-        let memory = &memory[memory.as_ptr().align_offset(256)..];
         for Sweep { header, rows } in sweeps {
             let card = header.device_info()?;
             for row in rows.iter().filter(|row| row.threshold.is_none()) {
-                let costs = costs(row, &card, header.spacer_us, memory)?;
+                let costs = costs(row, &card, header.spacer_us)?;
                 let sample = |(text, cost): (String, Cost)| {
                     let us = *row.us.get(&text)?;
                     Some(Sample { reads: reads(&cost, &mut constants), cost, us })
@@ -160,14 +156,13 @@ mod tests {
         draw: fn(&mut ChaCha8Rng) -> (String, Option<String>),
     ) -> Sweep {
         let device = Device::options().sim_sm_count(132).open("sim").unwrap();
-        let (card, memory) = (device.info(), vec![0u32; MOST_ELEMENTS + 64]);
-        let memory = &memory[memory.as_ptr().align_offset(256)..];
+        let card = device.info();
         let (mut sweep, mut random) = (Sweep::new(card, 1.0), ChaCha8Rng::seed_from_u64(0));
         for _ in 0..100 {
             let ((shape, layer), us) = (draw(&mut random), BTreeMap::new());
             let mut row =
                 Row { precision: "bf16".into(), shape, pass: None, layer, threshold: None, us };
-            let costs = costs(&row, card, 1.0, memory).unwrap().into_iter().take(40);
+            let costs = costs(&row, card, 1.0).unwrap().into_iter().take(40);
             row.us = costs.map(|(plan, cost)| (plan, cost(&values))).collect();
             sweep.rows.push(row);
         }
@@ -194,12 +189,11 @@ mod tests {
 
     #[test]
     fn no_cost_of_any_plan_rests_on_a_guess() {
-        let memory = vec![0u32; MOST_ELEMENTS + 64];
-        let (memory, mut asked) = (&memory[memory.as_ptr().align_offset(256)..], Vec::new());
+        let mut asked = Vec::new();
         let Sweep { header, rows } = include_str!("../../sweeps/h200-all.jsonl").parse().unwrap();
         let card = header.device_info().unwrap();
         for row in rows.iter().filter(|row| row.threshold.is_none()).step_by(16) {
-            for (_, cost) in costs(row, &card, 0.0, memory).unwrap() {
+            for (_, cost) in costs(row, &card, 0.0).unwrap() {
                 reads(&cost, &mut asked);
             }
         }
