@@ -40,6 +40,11 @@ impl<
     };
     /// The steps in the innermost loop's body. All of a stage would outgrow the instruction cache.
     const UNROLL: u32 = 8;
+    /// The error of a chain of `n` additions grows as `√n`. So a thread moves its sums into totals
+    /// after this many steps, and starts again from zero.
+    const CHAIN: u32 = 64;
+    /// That costs the smallest tiles 1%. The others lack the registers, and would lose 4 to 7%.
+    const HAS_TOTALS: bool = ROWS * COLS <= 16;
     /// Threads take rows and columns in fours, by turns. This is from one four to the next.
     const ROW_GAP: u32 = 4 * M / ROWS as u32;
     const COL_GAP: u32 = 4 * N / COLS as u32;
@@ -163,7 +168,9 @@ impl<
         grid::admit_next();
         team.sync();
 
-        let mut sums = [[0.0; COLS]; ROWS];
+        let [mut sums, mut totals] = [[[0.0; COLS]; ROWS]; 2];
+        // Where one team sums all of k, every tile must add in one order, for batch invariance.
+        let has_totals = Self::HAS_TOTALS && (TEAMS > 1 || args.gemm.shape.splits > 1);
         while k < end {
             let [a, b] = feed.acquire();
             match extras {
@@ -175,8 +182,15 @@ impl<
             // What this thread did with the stage must be over before TMA writes there again.
             tma::fence_shared();
             k += turn;
+            if has_totals && ((k - tile.k_start) / turn).is_multiple_of(Self::CHAIN / K) {
+                (0..ROWS).for_each(|i| partials::add(&mut totals[i], sums[i]));
+                sums = [[0.0; COLS]; ROWS];
+            }
         }
         *ends = Some(feed.close());
+        if has_totals {
+            (0..ROWS).for_each(|i| partials::add(&mut sums[i], totals[i]));
+        }
         sums
     }
 
