@@ -33,6 +33,8 @@ mod split_k;
 pub mod store;
 mod stream_k;
 mod turns;
+#[doc(hidden)]
+pub mod wave;
 
 pub use divisor::Divisor;
 pub use epilogue::{Epilogue, StandardEpilogue, Values};

@@ -78,13 +78,15 @@ pub struct Pipeline {
     pub k_major: [bool; 2],
     /// The rows and columns from the tile's corner to the product's end.
     pub(crate) remaining: [u32; 2],
+    /// Whether an mn-major B has panels of the full width, even if it fills the last only in part.
+    pub(crate) has_whole_panels: bool,
 }
 
 impl Pipeline {
     /// A view for the warp that has the place `ring`.
     #[inline(always)]
     pub fn new(ring: Consumer, warp: u32, tile_m: u32, k_major: [bool; 2]) -> Self {
-        Self { ring, warp, tile_m, k_major, remaining: [u32::MAX; 2] }
+        Self { ring, warp, tile_m, k_major, remaining: [u32::MAX; 2], has_whole_panels: false }
     }
 
     /// This warpgroup's 64 rows of A, and all `cols` of B.
@@ -95,6 +97,7 @@ impl Pipeline {
         cols: usize,
     ) -> (SharedTile<T, A_MN>, SharedTile<T, B_MN>) {
         let at = |row: u32| stage.buffer.add(row * ROW_BYTES);
+        let cols = if self.has_whole_panels { cols.next_multiple_of(64) } else { cols };
         (SharedTile::new(at(self.warp / 4 * 64), 64), SharedTile::new(at(self.tile_m), cols as u32))
     }
 
@@ -152,7 +155,7 @@ impl Pipeline {
     }
 
     #[inline(always)]
-    fn release(&self, stage: Option<Stage>) {
+    pub(crate) fn release(&self, stage: Option<Stage>) {
         if let Some(stage) = stage {
             self.ring.release(stage);
         }

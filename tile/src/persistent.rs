@@ -100,8 +100,8 @@ impl Tiling {
     /// Whether the ring has room for a [`Cluster`] to add up this many splits.
     #[doc(hidden)]
     pub const fn can_add(self, splits: u32) -> bool {
-        let slots = self.m / 16 + (self.m / 16).div_ceil(splits) * (splits - 1);
-        !self.pingpong && slots * 16 * self.n * 4 <= self.stages * self.stage_bytes()
+        let needed = Cluster::adding_bytes([self.m, self.n], splits);
+        !self.pingpong && needed <= self.stages * self.stage_bytes()
     }
 
     /// Whether the sums leave few registers, so that only TMA stores them quickly.
@@ -175,7 +175,7 @@ impl Tiling {
         if warp::elect() {
             self.set_up(params, ring, warp);
         }
-        arrive(product.cluster);
+        product.cluster.arrive();
         self.meet(product.cluster);
         // Only after a barrier does the assembler trust that a warp is together again.
         match self.consumer_rows() {
@@ -219,7 +219,7 @@ impl Tiling {
         }
     }
 
-    /// After [`arrive`], waits until every barrier that this block will use has been set up.
+    /// After [`Cluster::arrive`], waits until every barrier that this block will use has been set up.
     #[inline(always)]
     fn meet(self, cluster: Cluster) {
         match cluster.sharers() {
@@ -249,7 +249,7 @@ impl Tiling {
         ring: Ring,
         cluster: Cluster,
     ) {
-        arrive(cluster);
+        cluster.arrive();
         let (mut ring, mut has_met) = (ring.producer(), false);
         for tile in params.schedule(self, cluster) {
             let (mut a, mut b) = params.load::<L>(self, cluster, &tile);
@@ -327,14 +327,6 @@ impl Tiling {
         backlog.store::<R>(c, buffers);
         // Shared memory must outlive the stores that read it.
         tma::wait_for_stores::<0>();
-    }
-}
-
-/// Tells the blocks that share loads with this one that this thread has set up its barriers.
-#[inline(always)]
-fn arrive(cluster: Cluster) {
-    if cluster.sharers() > 1 {
-        cluster::arrive_relaxed();
     }
 }
 

@@ -77,6 +77,34 @@ impl Cluster {
         Tile { row: tile.row + place[0] * m, col: tile.col + place[1] * n, ..tile }
     }
 
+    /// Tells the blocks that share loads with this one that this thread has set up its barriers.
+    #[inline(always)]
+    pub(crate) fn arrive(&self) {
+        if self.sharers() > 1 {
+            cluster::arrive_relaxed();
+        }
+    }
+
+    /// The number of this block's cluster along x.
+    #[inline(always)]
+    pub(crate) fn number(&self) -> u32 {
+        self.splits.divide(thread::block_idx_x() >> (self.group_log2[0] + self.group_log2[1])).0
+    }
+
+    /// This block's tile of `[m, n]` in `group`, whose row and column count groups.
+    #[inline(always)]
+    pub(crate) fn own_part(&self, group: Tile, [m, n]: [u32; 2]) -> Tile {
+        let ([down, across], place) = (self.group_log2, self.place());
+        let k_start = group.k_start + place[2] * self.k_per_split;
+        Tile {
+            row: ((group.row << down) + place[0]) * m,
+            col: ((group.col << across) + place[1]) * n,
+            k_start,
+            k_end: group.k_end.min(k_start + self.k_per_split),
+            ..group
+        }
+    }
+
     /// This block's tiles of `[m, n]`. Clusters take the `groups` in turn, so the blocks that share
     /// loads walk the same steps of k, even where a tile lies outside the output.
     #[inline(always)]

@@ -8,6 +8,18 @@ use ferrotile_device::{Mbarrier, Shared, cluster, tma, warp};
 use crate::{Cluster, Fragment};
 
 impl Cluster {
+    /// The shared memory that a block needs to add up this many `splits` of an `m` by `n` tile.
+    pub(crate) const fn adding_bytes([m, n]: [u32; 2], splits: u32) -> u32 {
+        let slots = m / 16 + (m / 16).div_ceil(splits) * (splits - 1);
+        slots * 16 * n * 4
+    }
+
+    /// Where `warp` puts its sums to send them. A warp that is sent sums leaves this unused.
+    #[inline(always)]
+    pub(crate) fn own_slot<const R: usize>(warp: u32) -> Shared<u8> {
+        Shared::base().add(warp * 4 * R as u32 * warp::SIZE)
+    }
+
     /// Adds up the splits, through the memory of the rings. A tile's `warps` are dealt out among its
     /// blocks, and this says whether `warp` has its totals here. Every consumer thread of the
     /// cluster calls this once, and all others must exit. `arrived` must be new, and count to 1.

@@ -14,6 +14,7 @@ mod plans;
 mod split;
 #[cfg(feature = "sim")]
 mod tuning;
+mod wave;
 
 use ferrotile::{DType, Device, Stream, Tensor};
 

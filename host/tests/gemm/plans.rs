@@ -12,10 +12,11 @@ on_sim_and_cuda!(
     every_kind_of_cluster_is_exact,
     exchanged_operands_are_exact,
     stream_k_is_exact,
+    small_f32_tiles_sum_in_two_levels,
 );
 
 /// Runs the plans that `wanted` accepts on small integers, and returns their texts.
-fn check_plans(
+pub fn check_plans(
     stream: &Stream,
     [m, n, k]: [usize; 3],
     [a_stored_transposed, b_stored_transposed]: [bool; 2],
@@ -93,10 +94,10 @@ fn every_kind_of_cluster_is_exact(stream: &Stream) {
         // The first plan of each kind, whatever its tile.
         let mut kinds = BTreeSet::new();
         check_plans(&stream, shape, layout, arithmetic, |text| {
-            let kind = text.split_once(' ').map_or("", |(_, kind)| kind);
+            let (kernel, kind) = text.split_once(' ').unwrap_or((text, ""));
             let is_large =
                 ["in cluster", "2x2", "4x1", "1x4"].iter().any(|part| kind.contains(part));
-            is_large && kinds.insert(kind.to_owned())
+            is_large && !kernel.starts_with("wave") && kinds.insert(kind.to_owned())
         });
         all.extend(kinds);
     }
@@ -122,7 +123,8 @@ fn exchanged_operands_are_exact(stream: &Stream) {
         ([40, 72, 40], [false, true], (Precision::Bf16, DType::F32)),
         ([40, 67, 40], [false, true], (Precision::Bf16, DType::BF16)),
     ] {
-        let is_plain = |text: &str| text.split(' ').nth(1) == Some("swapped");
+        let is_plain =
+            |text: &str| text.starts_with("hopper") && text.split(' ').nth(1) == Some("swapped");
         assert!(!check_plans(stream, shape, layout, arithmetic, is_plain).is_empty());
     }
 }
@@ -139,6 +141,22 @@ fn stream_k_is_exact(stream: &Stream) {
         let texts =
             check_plans(&stream, shape, layout, arithmetic, |text| text.starts_with("streamk"));
         assert!(texts.iter().any(|text| text.contains("cluster")), "{texts:?}");
+    }
+}
+
+fn small_f32_tiles_sum_in_two_levels(stream: &Stream) {
+    // Each 1 that is added to this is lost, so the result counts the terms in its chain.
+    let (large, k) = (2f32.powi(25), 2048);
+    let mut row = vec![1.0; k];
+    let b = tensor(stream, &[k, 4], &row.repeat(4), DType::F32);
+    row[0] = large;
+    let (a, mut c) =
+        (tensor(stream, &[1, k], &row, DType::F32), tensor(stream, &[1, 4], &[0.0; 4], DType::F32));
+    for (kernel, splits) in [("streamed-16x32x256", 1), ("streamed-32x32x32", 2)] {
+        let plans = Gemm::new().kernel(kernel).plans(stream, a.view(), b.view(), c.view()).unwrap();
+        let plan = plans.into_iter().find(|plan| plan.splits() == splits).unwrap();
+        Gemm::new().plan(plan).run(stream, a.view(), b.view(), c.view_mut()).unwrap();
+        assert_eq!(values(stream, &c), [large + (k - 64) as f32; 4], "{plan}");
     }
 }
 

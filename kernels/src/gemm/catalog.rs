@@ -5,6 +5,7 @@
 
 use ferrotile_device::tma::TensorMap;
 use ferrotile_device::{Kernel, KernelInfo};
+use ferrotile_tile::wave::Wave;
 use ferrotile_tile::{Persistent, Product, StreamK};
 
 use super::split::SplitProduct;
@@ -70,6 +71,8 @@ pub enum Entry {
     Tf32x3(Persistent<Product>),
     /// A persistent kernel whose blocks share out steps of k, not whole tiles.
     StreamK(Persistent<StreamK>),
+    /// Loads its operands by TMA, with a block for each tile and the least work around its main loop.
+    Wave(Wave),
 }
 
 /// The arguments of [`Entry::Tma`]. A map's axes are the contiguous one, the other and the batch.
@@ -93,6 +96,7 @@ impl GemmKernel {
             Entry::Persistent(entry) | Entry::Tf32x3(entry) => &entry.kernel.info,
             Entry::Split(entry) => &entry.kernel.info,
             Entry::StreamK(entry) => &entry.kernel.info,
+            Entry::Wave(entry) => &entry.kernel.info,
         }
     }
 }

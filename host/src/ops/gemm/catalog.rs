@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use ferrotile_kernels::gemm::{Entry, GemmKernel, hopper, ladder, mma, short, simt};
 
 use super::batched::PerThread;
-use super::hopper::{Persistent, Split, StreamK, Tf32x3};
+use super::hopper::{Persistent, Split, StreamK, Tf32x3, Wave};
 use super::kernel::{Declared, MatmulKernel, Speed};
 use super::problem::Problem;
 use super::short::Short;
@@ -17,8 +17,14 @@ use crate::ops::dispatch::AnyFamily;
 /// Every compiled kernel, the ladder first.
 pub(super) fn compiled() -> impl Iterator<Item = &'static Declared> + Clone {
     static ALL: LazyLock<Vec<Declared>> = LazyLock::new(|| {
-        let tables =
-            [ladder::KERNELS, simt::KERNELS, mma::KERNELS, short::KERNELS, hopper::KERNELS];
+        let tables = [
+            ladder::KERNELS,
+            simt::KERNELS,
+            mma::KERNELS,
+            short::KERNELS,
+            hopper::KERNELS,
+            hopper::wave::KERNELS,
+        ];
         tables.into_iter().flatten().map(declare).collect()
     });
     ALL.iter()
@@ -36,6 +42,7 @@ fn declare(row: &'static GemmKernel) -> Declared {
         Entry::Split(entry) => Box::new(Split(entry)),
         Entry::Tf32x3(entry) => Box::new(Tf32x3(entry)),
         Entry::StreamK(entry) => Box::new(StreamK(entry)),
+        Entry::Wave(entry) => Box::new(Wave(entry)),
     };
     let GemmKernel { name, tile, operands, is_dispatched, .. } = *row;
     let is_per_thread = matches!(row.entry, Entry::PerThread(_));

@@ -50,6 +50,12 @@ impl Product {
         Ok(Self { sides: unsafe { repack(work, plan, product.sides) }?, ..product })
     }
 
+    /// The same product for a kernel that cannot write its output: that is left to [`Self::finish`].
+    pub(super) fn through_workspace(self, work: &mut Work<'_>) -> Result<Self> {
+        let partials = Partials::new(work, self.output, self.outputs, 1)?;
+        Ok(Self { output: partials.output(), partials: Some(partials), ..self })
+    }
+
     /// The same product of other operands.
     pub(super) fn of(self, sides: [Side; 2]) -> Self {
         Self { sides, ..self }

@@ -1,8 +1,10 @@
 //! Hopper's matmul: TMA fills a ring of stages, and `wgmma` empties it.
 //!
-//! Read `rung` first. The others are the same idea at full speed: `ferrotile-tile`'s skeleton.
+//! Read `rung` first. The others are the same idea at full speed: `ferrotile-tile`'s persistent
+//! skeleton here, and its skeleton for one tile a block in [`wave`].
 
 mod rung;
+pub mod wave;
 
 use ferrotile_device::mma::{Bf16, F16, Tf32};
 use ferrotile_device::{Arch, kernel};
@@ -72,9 +74,8 @@ pub static KERNELS: &[GemmKernel] = table! {
     Bf16 F16            => { 192 x 192, stages: 3 }
     Bf16 F16            => { 192 x 96, stages: 4 }
     Bf16 F16 Tf32 Split => { 128 x 128, stages: 6 }
-    Bf16 F16 Tf32       => { 128 x 96, stages: 6, exchanges: true }
+    Tf32                => { 128 x 96, stages: 6, exchanges: true }
     Bf16 F16 Tf32       => { 128 x 64, stages: 8 }
-    Bf16 F16            => { 64 x 160, stages: 7, exchanges: true }
     Bf16 F16 Tf32 Split => { 64 x 128, stages: 8 }
     Bf16 F16 Tf32       => { 64 x 128 shallow, stages: 4, blocks: 2 }
     Bf16 F16 Tf32       => { 64 x 96, stages: 8, exchanges: true }

@@ -47,7 +47,7 @@ pub(super) fn whole_and_edge(
 
 /// A map of four axes, which cuts the rows into panels of `width` and drops what is left over.
 /// Its box is `panels` boxes of `size`, from neighbouring panels.
-fn in_panels(
+pub(super) fn in_panels(
     work: &Work<'_>,
     stored: &Stored,
     width: u64,

@@ -1,4 +1,5 @@
-//! The persistent Hopper kernels: no more blocks than the card holds, each taking many tiles.
+//! Hopper's tensor-core kernels. All but those of [`wave`] are persistent: they have no more blocks
+//! than the card holds, each taking many tiles.
 
 mod arguments;
 mod cost;
@@ -13,6 +14,7 @@ mod retries;
 mod split;
 mod stream_k;
 mod tf32x3;
+mod wave;
 
 use ferrotile_kernels::gemm::Places;
 use ferrotile_tile as tile;
@@ -20,6 +22,7 @@ pub(super) use own::Own;
 pub(super) use split::Split;
 pub(super) use stream_k::StreamK;
 pub(super) use tf32x3::Tf32x3;
+pub(super) use wave::Wave;
 
 use super::cost::{reduction, repacking};
 use super::plan::Plan;

@@ -1,0 +1,126 @@
+//! The Hopper kernels with a block for each tile, for products of about one wave.
+
+use ferrotile_kernels::dtype::Float;
+use ferrotile_kernels::gemm::Major;
+use ferrotile_tile::wave::{self, BoxKind, Tiled};
+use ferrotile_tile::{Cluster, Tiling};
+
+use super::{cost, plans};
+use crate::ops::dispatch::{Constant, Family, Model, Nanoseconds};
+use crate::ops::gemm::cost::{reduction, repacking};
+use crate::ops::gemm::maps::Stored;
+use crate::ops::gemm::plan::Plan;
+use crate::ops::gemm::problem::{Class, Problem, Side, Store};
+use crate::ops::gemm::product::Product;
+use crate::{DeviceInfo, LaunchShape, Result, TensorMap, Work};
+
+/// With more waves, only the plain plan is listed. The others would not win, and take time to rank.
+const MOST_WAVES: u64 = 3;
+
+pub(in crate::ops::gemm) struct Wave(pub &'static wave::Wave);
+
+/// How `plan` cuts up operand 0 or 1, in the kernel's order.
+fn tiled(plan: &Plan, operand: usize, k_major: bool) -> Tiled {
+    Tiled {
+        rows: plan.order(plan.class.sides)[operand].rows,
+        tile_rows: plan.kernel.tile[operand],
+        element_bytes: plan.kernel.operand_type().bytes(),
+        k_major,
+        blocks_log2: plan.cluster[1 - operand].ilog2(),
+    }
+}
+
+fn grid(plan: &Plan) -> [u64; 3] {
+    let outputs = u64::from(plan.class.batch) * u64::from(plan.parts());
+    [
+        outputs * u64::from(plan.cluster_size()),
+        plan.groups_along(0).into(),
+        plan.groups_along(1).into(),
+    ]
+}
+
+fn is_legal(plan: &Plan) -> bool {
+    // A copy may lie either way.
+    let may_be_k_major = |operand: usize| {
+        plan.repacks[operand] || plan.order(plan.class.sides)[operand].aligned != Some(Major::Mn)
+    };
+    (0..2).all(|operand| tiled(plan, operand, may_be_k_major(operand)).can_be_shared())
+        && grid(plan).into_iter().zip(LaunchShape::MAX_GRID).all(|(size, most)| size <= most.into())
+}
+
+fn maps(work: &Work<'_>, plan: &Plan, operand: usize, side: Side) -> Result<[TensorMap; 3]> {
+    let stored = Stored::of(side, plan.kernel);
+    let tiled = tiled(plan, operand, side.operand.matrix.col_stride == 1);
+    let mut maps = [None; 3];
+    for (map, kind) in maps.iter_mut().zip(BoxKind::ALL) {
+        let encode = |size| super::maps::in_panels(work, &stored, stored.dims[0], size, 1);
+        *map = tiled.box_of(kind).map(encode).transpose()?;
+    }
+    // A block may prefetch a map that it does not use, so that must be valid too.
+    let any = maps.into_iter().flatten().next().unwrap_or_default();
+    Ok(maps.map(|map| map.unwrap_or(any)))
+}
+
+impl Family<Problem> for Wave {
+    type Prepared = Product;
+
+    fn plans(&self, plain: Plan, card: &DeviceInfo) -> Vec<Plan> {
+        let can_add = |splits| self.0.block.can_add(splits);
+        let slots = u64::from(card.sm_count * plain.kernel.info.min_blocks);
+        let arranged = match plain.groups() <= MOST_WAVES * slots {
+            true => plans::in_clusters(plain, &[false, true], &plans::CLUSTERS, can_add, card),
+            false => vec![plain],
+        };
+        let repacked = arranged.into_iter().map(Plan::with_needed_repacks);
+        repacked.flat_map(|plan| plans::with_second_launches(plan, card)).filter(is_legal).collect()
+    }
+
+    /// Any other output takes a second launch.
+    fn suits(&self, plain: &Plan) -> bool {
+        let Class { store, c_bytes, .. } = plain.class;
+        store == Store::Tma && c_bytes >= plain.kernel.operand_type().bytes()
+    }
+
+    fn cost(&self, plan: &Plan, model: &Model<'_>) -> Nanoseconds {
+        // The terms are those of a persistent kernel, with constants of their own.
+        let values = |constant: Constant| match constant.scope {
+            "gemm" | "hopper" => model.get(Constant { scope: "wave", ..constant }),
+            _ => model.get(constant),
+        };
+        let tiling = Tiling::new(plan.kernel.tile[0], plan.kernel.tile[1]);
+        let product = cost::product(plan, tiling, &Model { values: &values, ..*model });
+        (repacking(plan, model) + product + reduction(plan, model)).into()
+    }
+
+    unsafe fn prepare(
+        &self,
+        work: &mut Work<'_>,
+        plan: &Plan,
+        problem: &Problem,
+    ) -> Result<Product> {
+        // SAFETY: the caller's.
+        let product = unsafe { Product::repacked(work, plan, problem) }?;
+        let floats = [Float::F32, plan.kernel.operand_type()];
+        match product.output.for_tma().is_some_and(|c| floats.contains(&c.float)) {
+            true => Ok(product),
+            false => product.through_workspace(work),
+        }
+    }
+
+    unsafe fn launch(&self, work: &mut Work<'_>, plan: &Plan, product: Product) -> Result<()> {
+        let [a, b] = product.sides;
+        let operands = [maps(work, plan, 0, a)?, maps(work, plan, 1, b)?];
+        let (splits, k) = (plan.splits / plan.parts(), plan.steps() * plan.kernel.tile[2]);
+        let cluster = Cluster::new(plan.cluster, splits, k);
+        let args = wave::Params::new(operands, &product.args(), cluster, plan.swapped);
+        let shape = LaunchShape::new(
+            grid(plan).map(|size| size as u32),
+            [self.0.kernel.info.threads, 1, 1],
+        );
+        // SAFETY: the caller's, and the kernel can write the output that it was given.
+        unsafe {
+            work.launch(&self.0.kernel, shape.with_cluster(plan.cluster_size()), &args)?;
+            product.finish(work)
+        }
+    }
+}
