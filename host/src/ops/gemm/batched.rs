@@ -1,6 +1,6 @@
 //! The family that gives each thread a tile, for batches of tiny matrices.
 
-use ferrotile_kernels::gemm::GemmArgs;
+use ferrotile_kernels::gemm::{GemmArgs, Major};
 
 use super::cost::{self, LAUNCH, Load};
 use super::kernel::Speed;
@@ -12,6 +12,8 @@ use crate::{DeviceInfo, Kernel, LaunchShape, Result, Work};
 
 /// An SM's time to find a tile and to store it.
 const EACH_TILE: Constant = Constant::new("batched", "tile", 6.0);
+/// How much longer it takes for each operand whose aligned rows run along k.
+const K_MAJOR: Constant = Constant::new("batched", "k-major", 1.2);
 
 pub(super) struct PerThread(pub &'static Kernel<GemmArgs>);
 
@@ -34,7 +36,9 @@ impl Family<Problem> for PerThread {
     fn cost(&self, plan: &Plan, model: &Model<'_>) -> Nanoseconds {
         let Some(load) = Load::of(plan, model) else { return model.get(LAUNCH).into() };
         let (steps, terms) = (plan.steps() as f32, plan.kernel.tile.iter().product::<u32>() as f32);
-        let each = steps * 2.0 * terms / load.speed.sm_rate + model.get(EACH_TILE);
+        let k_major = plan.class.sides.iter().filter(|side| side.aligned == Some(Major::K)).count();
+        let slowing = model.get(K_MAJOR).powi(k_major as i32);
+        let each = slowing * steps * 2.0 * terms / load.speed.sm_rate + model.get(EACH_TILE);
         let on_chip =
             load.speed.fixed_ns + overlapped([load.tiles * each, steps * load.speed.step_ns]);
         (cost::repacking(plan, model) + model.get(LAUNCH) + load.with_traffic(on_chip)).into()

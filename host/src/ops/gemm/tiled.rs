@@ -98,14 +98,18 @@ impl<T: Tiled> Family<Problem> for T {
 
 fn product(plan: &Plan, model: &Model<'_>) -> f32 {
     let Some(mut load) = Load::of(plan, model) else { return model.get(LAUNCH) };
+    let own = |name, guess| model.get(Constant::new(&plan.kernel.scope, name, guess));
     if load.rounds > 1.0 {
         // A later round is not shared out evenly: the first SM to come free fills up.
-        load.tiles = load.rounds * load.resident;
+        load.tiles += own("filling", 1.0) * (load.rounds * load.resident - load.tiles);
     } else if plan.repacks != [false; 2] {
         let full = load.resident.min(plan.groups() as f32);
         load.tiles += model.get(CROWDING) * (full - load.tiles);
     }
-    let own = |name, guess| model.get(Constant::new(&plan.kernel.scope, name, guess));
+    if load.rounds == 1.0 && load.tiles > 1.0 {
+        // With no later round to even them out, the blocks of an SM end at different times.
+        load.tiles *= own("one round", 1.0);
+    }
     // An operand's layout decides how threads read it from shared memory.
     let k_major = plan.class.sides.iter().filter(|side| side.aligned == Some(Major::K)).count();
     load.speed.sm_rate /= own("k-major", 1.0).powi(k_major as i32);
@@ -116,6 +120,8 @@ fn product(plan: &Plan, model: &Model<'_>) -> f32 {
         Store::Tma | Store::Runs => RUN_RATE,
         Store::Elements => ELEMENT_RATE,
     });
-    let on_chip = load.with_stores(main_loops, 1.0 / store_rate, load.resident > 1.0);
-    model.get(LAUNCH) + load.with_traffic(on_chip + load.speed.fixed_ns * load.rounds)
+    let on_chip =
+        load.with_stores(main_loops, own("storing", 1.0) / store_rate, load.resident > 1.0);
+    let later_rounds = (load.rounds - 1.0) * own("round", 1000.0);
+    model.get(LAUNCH) + load.with_traffic(on_chip + load.speed.fixed_ns + later_rounds)
 }

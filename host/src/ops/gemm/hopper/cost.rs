@@ -69,6 +69,8 @@ pub(super) fn product(plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
 /// That launch, when the busiest SM has this `load`.
 pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
     let factor = |applies: bool, constant| if applies { model.get(constant) } else { 1.0 };
+    // How this kernel differs from the others of its skeleton.
+    let own = |name| model.get(Constant::new(&plan.kernel.scope, name, 1.0));
     load.speed.sm_rate /= factor(goes_through_registers(plan), THROUGH_REGISTERS);
     let weights = [0, 1].map(|operand| {
         [1, tiling.b_parts][operand] as f32
@@ -86,7 +88,7 @@ pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Mod
     let lines = loaded(0) + loaded(1);
     let tma_lines = load.tiles * lines;
     let intake = load.tiles * (load.lines[0] + load.lines[1]) * model.get(INTAKE_LINE);
-    let loading = overlapped([tma_lines * model.get(TMA_LINE), intake, crowding]);
+    let loading = own("loading") * overlapped([tma_lines * model.get(TMA_LINE), intake, crowding]);
     let mut main_loops = plan.steps() as f32 * load.step(lines, loading);
     if plan.cluster != [1, 1] && tiling.m == 64 && !tiling.pingpong {
         main_loops += load.rounds * plan.steps() as f32 * model.get(SHARED_STEP);
@@ -95,14 +97,17 @@ pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Mod
         main_loops += tma_lines * model.get(TMA_SHORT_LINE);
     }
     let hides_stores = tiling.pingpong || load.resident > 1.0;
-    let on_chip = load.with_stores(main_loops, store_time(plan, tiling, model), hides_stores)
-        + (load.rounds - 1.0).max(0.0) * model.get(ROUND);
+    let on_chip = load.with_stores(
+        main_loops,
+        own("storing") * store_time(plan, tiling, model),
+        hides_stores,
+    ) + (load.rounds - 1.0).max(0.0) * own("round") * model.get(ROUND);
 
     let clusters = (plan.groups() as f32).clamp(load.clusters, load.clusters * load.resident);
     let mut clustering = clusters * plan.cluster_size() as f32 * model.get(BLOCK);
     if plan.cluster != [1, 1] {
-        clustering +=
-            model.get(CLUSTER_LAUNCH) + model.get(CLUSTER_BLOCK) * plan.cluster_size() as f32;
+        clustering += own("clustering") * model.get(CLUSTER_LAUNCH)
+            + model.get(CLUSTER_BLOCK) * plan.cluster_size() as f32;
     }
     if plan.adds_in_cluster {
         // The busiest block receives this many warps' rows from each of the others.
