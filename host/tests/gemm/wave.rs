@@ -90,14 +90,23 @@ fn an_output_that_they_cannot_write_takes_a_second_launch(stream: &Stream) {
     }
 }
 
-#[cfg(feature = "sim")]
 #[test]
-fn more_tiles_than_a_grid_has_are_refused_by_name() {
-    let (stream, rows) = (crate::stream("sim"), 64 << 16);
-    let x = Tensor::zeros(&stream, &[1, 8], DType::BF16).unwrap();
-    let [a, b] = [[rows, 8], [8, 8]].map(|shape| x.view().strided(0, &shape, &[0, 1]).unwrap());
-    let c = x.view().strided(0, &[rows, 8], &[0, 1]).unwrap();
-    let error = Gemm::new().kernel("wave-64x16").plans(&stream, a, b, c).unwrap_err();
-    assert!(error.to_string().contains("than one launch can cover"), "{error}");
-    assert!(!Gemm::new().plans(&stream, a, b, c).unwrap().is_empty());
+#[ignore = "needs a GPU"]
+fn a_product_longer_than_a_grid_keeps_its_bias_in_place() {
+    let (stream, n) = (crate::stream("cuda"), 16 * 65_535 + 40);
+    let bias: Vec<_> = (0..n).map(|i| (i % 1001) as f32).collect();
+    let column: Vec<_> = (0..n).map(|i| (i % 7) as f32).collect();
+    let expected: Vec<_> = bias.iter().zip(&column).map(|(bias, b)| bias + 2.0 * b).collect();
+    let (a, b) = (
+        tensor(&stream, &[1, 1], &[2.0], DType::BF16),
+        tensor(&stream, &[1, n], &column, DType::BF16),
+    );
+    let (bias, mut c) = (
+        tensor(&stream, &[n], &bias, DType::F32),
+        Tensor::zeros(&stream, &[1, n], DType::F32).unwrap(),
+    );
+    let gemm = Gemm::new().kernel("wave-64x16").bias(bias.view());
+    let kernels = kernels_of(&stream, || gemm.run(&stream, a.view(), b.view(), c.view_mut()));
+    assert_eq!(kernels.iter().filter(|name| name.starts_with("wave")).count(), 2);
+    assert!(values(&stream, &c) == expected);
 }

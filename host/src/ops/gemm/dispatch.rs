@@ -105,7 +105,7 @@ pub(super) fn legal(
     if ranked.is_empty() {
         let problem = match class.precision {
             Precision::F32Split => "the kernel takes f32 operands, and fewer than 2³¹ tiles",
-            _ => "the output has more of the kernel's tiles than one launch can cover",
+            _ => "the output has more than 2³¹ of the kernel's tiles",
         };
         return Err(Error::argument(OP, problem));
     }

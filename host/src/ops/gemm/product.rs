@@ -56,6 +56,21 @@ impl Product {
         Ok(Self { output: partials.output(), partials: Some(partials), ..self })
     }
 
+    /// At most `size` rows and columns from `corner` on, in the kernel's order. Its order of tiles
+    /// is still that of the whole, and only the whole can be finished.
+    pub(super) fn part(mut self, plan: &Plan, corner: [u32; 2], size: [u32; 2]) -> Self {
+        for (axis, side) in self.sides.iter_mut().enumerate() {
+            side.operand = side.operand.starting_at([corner[axis], 0]);
+            side.rows = (side.rows - corner[axis]).min(size[axis]);
+        }
+        let (output, corner, size) =
+            (&mut self.output, plan.order(corner), self.sides.map(|side| side.rows));
+        [output.c, output.bias, output.gate] =
+            [output.c, output.bias, output.gate].map(|of| of.starting_at(corner));
+        (output.size, [self.shape.m, self.shape.n]) = (plan.order(size), size);
+        self
+    }
+
     /// The same product of other operands.
     pub(super) fn of(self, sides: [Side; 2]) -> Self {
         Self { sides, ..self }

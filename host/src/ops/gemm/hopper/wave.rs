@@ -19,10 +19,10 @@ const MOST_WAVES: u64 = 3;
 
 pub(in crate::ops::gemm) struct Wave(pub &'static wave::Wave);
 
-/// How `plan` cuts up operand 0 or 1, in the kernel's order.
-fn tiled(plan: &Plan, operand: usize, k_major: bool) -> Tiled {
+/// How `plan` cuts up operand 0 or 1, in the kernel's order, if that has so many `rows`.
+fn tiled(plan: &Plan, operand: usize, rows: u32, k_major: bool) -> Tiled {
     Tiled {
-        rows: plan.order(plan.class.sides)[operand].rows,
+        rows,
         tile_rows: plan.kernel.tile[operand],
         element_bytes: plan.kernel.operand_type().bytes(),
         k_major,
@@ -30,27 +30,17 @@ fn tiled(plan: &Plan, operand: usize, k_major: bool) -> Tiled {
     }
 }
 
-fn grid(plan: &Plan) -> [u64; 3] {
-    let outputs = u64::from(plan.class.batch) * u64::from(plan.parts());
-    [
-        outputs * u64::from(plan.cluster_size()),
-        plan.groups_along(0).into(),
-        plan.groups_along(1).into(),
-    ]
-}
-
-fn is_legal(plan: &Plan) -> bool {
-    // A copy may lie either way.
-    let may_be_k_major = |operand: usize| {
-        plan.repacks[operand] || plan.order(plan.class.sides)[operand].aligned != Some(Major::Mn)
-    };
-    (0..2).all(|operand| tiled(plan, operand, may_be_k_major(operand)).can_be_shared())
-        && grid(plan).into_iter().zip(LaunchShape::MAX_GRID).all(|(size, most)| size <= most.into())
+fn can_share_its_tiles(plan: &Plan) -> bool {
+    plan.order(plan.class.sides).into_iter().enumerate().all(|(operand, side)| {
+        // A copy may lie either way.
+        let may_be_k_major = plan.repacks[operand] || side.aligned != Some(Major::Mn);
+        tiled(plan, operand, side.rows, may_be_k_major).can_be_shared()
+    })
 }
 
 fn maps(work: &Work<'_>, plan: &Plan, operand: usize, side: Side) -> Result<[TensorMap; 3]> {
     let stored = Stored::of(side, plan.kernel);
-    let tiled = tiled(plan, operand, side.operand.matrix.col_stride == 1);
+    let tiled = tiled(plan, operand, side.rows, side.operand.matrix.col_stride == 1);
     let mut maps = [None; 3];
     for (map, kind) in maps.iter_mut().zip(BoxKind::ALL) {
         let encode = |size| super::maps::in_panels(work, &stored, stored.dims[0], size, 1);
@@ -72,7 +62,10 @@ impl Family<Problem> for Wave {
             false => vec![plain],
         };
         let repacked = arranged.into_iter().map(Plan::with_needed_repacks);
-        repacked.flat_map(|plan| plans::with_second_launches(plan, card)).filter(is_legal).collect()
+        repacked
+            .flat_map(|plan| plans::with_second_launches(plan, card))
+            .filter(can_share_its_tiles)
+            .collect()
     }
 
     /// Any other output takes a second launch.
@@ -108,19 +101,24 @@ impl Family<Problem> for Wave {
     }
 
     unsafe fn launch(&self, work: &mut Work<'_>, plan: &Plan, product: Product) -> Result<()> {
-        let [a, b] = product.sides;
-        let operands = [maps(work, plan, 0, a)?, maps(work, plan, 1, b)?];
-        let (splits, k) = (plan.splits / plan.parts(), plan.steps() * plan.kernel.tile[2]);
-        let cluster = Cluster::new(plan.cluster, splits, k);
-        let args = wave::Params::new(operands, &product.args(), cluster, plan.swapped);
-        let shape = LaunchShape::new(
-            grid(plan).map(|size| size as u32),
-            [self.0.kernel.info.threads, 1, 1],
-        );
-        // SAFETY: the caller's, and the kernel can write the output that it was given.
-        unsafe {
-            work.launch(&self.0.kernel, shape.with_cluster(plan.cluster_size()), &args)?;
-            product.finish(work)
+        // A grid's y and z are short, so a very long product takes several launches.
+        let group = [0, 1].map(|axis| plan.kernel.tile[axis] * plan.cluster[axis]);
+        let most = [0, 1].map(|axis| group[axis] * LaunchShape::MAX_GRID[1 + axis]);
+        let starts = |axis: usize| (0..product.sides[axis].rows).step_by(most[axis] as usize);
+        for corner in starts(0).flat_map(|row| starts(1).map(move |col| [row, col])) {
+            let part = product.part(plan, corner, most);
+            let [a, b] = part.sides;
+            let operands = [maps(work, plan, 0, a)?, maps(work, plan, 1, b)?];
+            let (splits, k) = (plan.splits / plan.parts(), plan.steps() * plan.kernel.tile[2]);
+            let cluster = Cluster::new(plan.cluster, splits, k);
+            let args = wave::Params::new(operands, &part.args(), cluster, plan.swapped);
+            let size = plan.cluster_size();
+            let grid = [part.outputs * size, a.rows.div_ceil(group[0]), b.rows.div_ceil(group[1])];
+            let shape = LaunchShape::new(grid, [self.0.kernel.info.threads, 1, 1]);
+            // SAFETY: the caller's, and the kernel can write the output that it was given.
+            unsafe { work.launch(&self.0.kernel, shape.with_cluster(size), &args) }?;
         }
+        // SAFETY: the caller's.
+        unsafe { product.finish(work) }
     }
 }
