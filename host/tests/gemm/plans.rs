@@ -124,7 +124,7 @@ fn exchanged_operands_are_exact(stream: &Stream) {
         ([40, 67, 40], [false, true], (Precision::Bf16, DType::BF16)),
     ] {
         let is_plain =
-            |text: &str| text.starts_with("hopper") && text.split(' ').nth(1) == Some("swapped");
+            |text: &str| !text.starts_with("wave") && text.split(' ').nth(1) == Some("swapped");
         assert!(!check_plans(stream, shape, layout, arithmetic, is_plain).is_empty());
     }
 }
