@@ -8,7 +8,7 @@
 use core::mem::replace;
 
 use ferrotile_device::tma::{self, Tensor};
-use ferrotile_device::{Kernel, Mbarrier, Shared, cluster, grid, thread, warp, wgmma};
+use ferrotile_device::{Kernel, Mbarrier, Shared, grid, thread, warp, wgmma};
 
 use crate::main_loop::{Arithmetic, Major, Pipeline};
 use crate::shared::ROW_BYTES;
@@ -128,6 +128,10 @@ impl Tiling {
         if self.pingpong { 2 * self.m } else { self.m }
     }
 
+    const fn working_threads(self) -> u32 {
+        (self.consumer_rows() / 16 + 2) * warp::SIZE
+    }
+
     const fn stage_bytes(self) -> u32 {
         (self.m + self.n * self.b_parts) * ROW_BYTES
     }
@@ -176,7 +180,7 @@ impl Tiling {
             self.set_up(params, ring, warp);
         }
         product.cluster.arrive();
-        self.meet(product.cluster);
+        product.cluster.meet(self.working_threads());
         // Only after a barrier does the assembler trust that a warp is together again.
         match self.consumer_rows() {
             128 => thread::claim_registers::<232>(),
@@ -219,15 +223,6 @@ impl Tiling {
         }
     }
 
-    /// After [`Cluster::arrive`], waits until every barrier that this block will use has been set up.
-    #[inline(always)]
-    fn meet(self, cluster: Cluster) {
-        match cluster.sharers() {
-            1 => thread::sync_group(1, (self.consumer_rows() / 16 + 2) * warp::SIZE),
-            _ => cluster::wait(),
-        }
-    }
-
     /// The producer of A (`SIDE` 0) or of B (1).
     #[inline(always)]
     fn produce<L: MainLoop, P: Params, const SIDE: usize>(self, params: &P, ring: Ring) {
@@ -256,7 +251,7 @@ impl Tiling {
             for step in tile.k_start / L::K..tile.k_end.div_ceil(L::K) {
                 // As late as can be, so that all the arithmetic above overlaps the waiting.
                 if !replace(&mut has_met, true) {
-                    self.meet(cluster);
+                    cluster.meet(self.working_threads());
                     if !may_start(params) {
                         return;
                     }
@@ -269,7 +264,7 @@ impl Tiling {
             }
         }
         if !has_met {
-            self.meet(cluster);
+            cluster.meet(self.working_threads());
         } else if SIDE == 0 && cluster.sharers() > 1 {
             ring.drain();
         }

@@ -85,6 +85,16 @@ impl Cluster {
         }
     }
 
+    /// After [`Self::arrive`], waits until every barrier that this block will use has been set up.
+    /// So many of its `threads` come here, and outside a cluster they take barrier 1.
+    #[inline(always)]
+    pub(crate) fn meet(&self, threads: u32) {
+        match self.sharers() {
+            1 => thread::sync_group(1, threads),
+            _ => cluster::wait(),
+        }
+    }
+
     /// The number of this block's cluster along x.
     #[inline(always)]
     pub(crate) fn number(&self) -> u32 {

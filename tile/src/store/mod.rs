@@ -17,7 +17,7 @@ use crate::shared::ROW_BYTES;
 use crate::{Float, Fragment, GemmArgs, Matrix, StandardEpilogue, Tile, Values};
 
 /// The rows that a warp holds.
-const ROWS: u32 = 16;
+pub(crate) const ROWS: u32 = 16;
 /// One box of a TMA store. A buffer has two, so that one fills while the other drains.
 const BOX_BYTES: u32 = ROWS * ROW_BYTES;
 

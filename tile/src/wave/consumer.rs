@@ -41,7 +41,7 @@ impl Block {
             self.set_up(*cluster, ring, warp);
         }
         cluster.arrive();
-        self.meet(*cluster);
+        cluster.meet(self.working_threads());
         if self.is_tall() {
             thread::claim_registers::<232>();
         }

@@ -14,7 +14,7 @@ mod store;
 mod tall;
 
 use ferrotile_device::mma::Operand;
-use ferrotile_device::{Kernel, Mbarrier, Shared, cluster, thread, warp};
+use ferrotile_device::{Kernel, Mbarrier, Shared, thread, warp};
 pub use load::{BoxKind, Tiled};
 pub use params::Params;
 
@@ -48,8 +48,7 @@ pub struct Wave {
     pub block: Block,
 }
 
-/// The block's barriers: after the set-up, and after the main loop.
-const ALL_ROLES: u32 = 1;
+/// The block's barrier after the main loop.
 const CONSUMERS: u32 = 2;
 
 /// How a block is laid out.
@@ -138,14 +137,5 @@ impl Block {
         let k_start = part * params.k_per_part;
         let k_end = params.k.min(k_start + params.k_per_part);
         cluster.own_part(Tile { row, col, batch, output, k_start, k_end }, [self.m, self.n])
-    }
-
-    /// Waits until every barrier that this block will use has been set up.
-    #[inline(always)]
-    fn meet(self, cluster: Cluster) {
-        match cluster.sharers() {
-            1 => thread::sync_group(ALL_ROLES, self.working_threads()),
-            _ => cluster::wait(),
-        }
     }
 }

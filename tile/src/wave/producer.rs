@@ -51,7 +51,7 @@ impl Block {
             // Ahead of the loop, the compiler would put this before the arithmetic that it should
             // overlap. `opaque` keeps it here.
             if !has_met {
-                self.meet(cluster);
+                cluster.meet(self.working_threads());
                 grid::wait_for_previous();
             }
             let stage = ring.acquire();

@@ -7,10 +7,9 @@ use ferrotile_device::{Global, Shared, mma, warp};
 
 use super::Params;
 use crate::shared::{ROW_BYTES, panel_bytes, swizzled};
+use crate::store::ROWS;
 use crate::{Float, Fragment, Matrix};
 
-/// The rows that a warp holds.
-const ROWS: u32 = 16;
 /// The bytes that a lane writes at a time.
 const PIECE: u32 = 16;
 

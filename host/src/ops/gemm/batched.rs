@@ -1,6 +1,6 @@
 //! The family that gives each thread a tile, for batches of tiny matrices.
 
-use ferrotile_kernels::gemm::{GemmArgs, Major};
+use ferrotile_kernels::gemm::GemmArgs;
 
 use super::cost::{self, LAUNCH, Load};
 use super::kernel::Speed;
@@ -36,8 +36,7 @@ impl Family<Problem> for PerThread {
     fn cost(&self, plan: &Plan, model: &Model<'_>) -> Nanoseconds {
         let Some(load) = Load::of(plan, model) else { return model.get(LAUNCH).into() };
         let (steps, terms) = (plan.steps() as f32, plan.kernel.tile.iter().product::<u32>() as f32);
-        let k_major = plan.class.sides.iter().filter(|side| side.aligned == Some(Major::K)).count();
-        let slowing = model.get(K_MAJOR).powi(k_major as i32);
+        let slowing = model.get(K_MAJOR).powi(plan.class.k_major_operands());
         let each = slowing * steps * 2.0 * terms / load.speed.sm_rate + model.get(EACH_TILE);
         let on_chip =
             load.speed.fixed_ns + overlapped([load.tiles * each, steps * load.speed.step_ns]);

@@ -92,7 +92,7 @@ impl<'a> Load<'a> {
     /// `None` for a kernel that dispatch never chooses, and so has no constants.
     pub fn of(plan: &'a Plan, model: &'a Model<'a>) -> Option<Self> {
         let (kernel, class, card) = (plan.kernel, &plan.class, model.card);
-        let own = |name, guess| model.get(Constant::new(&kernel.scope, name, guess));
+        let own = |name, guess| model.get(kernel.constant(name, guess));
         let speed = kernel.speed.map(|guess| Speed {
             sm_rate: own("SM rate", guess.sm_rate),
             step_ns: own("step", guess.step_ns),

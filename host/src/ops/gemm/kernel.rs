@@ -9,7 +9,7 @@ use ferrotile_kernels::gemm::{Major, Operands};
 use super::Precision;
 use super::problem::Problem;
 use crate::KernelInfo;
-use crate::ops::dispatch::AnyFamily;
+use crate::ops::dispatch::{AnyFamily, Constant};
 
 /// The constants that the cost model has for each kernel.
 #[derive(Clone, Copy)]
@@ -55,6 +55,11 @@ pub(super) struct Declared {
 impl RefUnwindSafe for Declared {}
 
 impl Declared {
+    /// A constant of the cost model that is fitted for this kernel alone.
+    pub fn constant(&'static self, name: &'static str, guess: f32) -> Constant {
+        Constant::new(&self.scope, name, guess)
+    }
+
     /// The type of operand that it takes.
     pub fn operand_type(&self) -> Float {
         match self.precision {

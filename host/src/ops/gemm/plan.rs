@@ -114,6 +114,11 @@ impl Plan {
         ((card.sm_count - idle) / size).max(1)
     }
 
+    /// The clusters that a card holds at once, with as many blocks on each SM as the kernel declares.
+    pub(super) fn resident_clusters(&self, card: &DeviceInfo) -> u32 {
+        self.cluster_slots(card) * self.kernel.info.min_blocks
+    }
+
     /// This plan, with a copy of each operand that the kernel cannot read as it is.
     pub(super) fn with_needed_repacks(self) -> Self {
         let (kernel, wanted) = (self.kernel, self.class.precision);

@@ -1,6 +1,6 @@
 //! The families that launch a block for each tile.
 
-use ferrotile_kernels::gemm::{GemmArgs, Major, TmaArgs, TmaBox};
+use ferrotile_kernels::gemm::{GemmArgs, TmaArgs, TmaBox};
 
 use super::cost::{self, LAUNCH, Load};
 use super::kernel::Declared;
@@ -98,7 +98,7 @@ impl<T: Tiled> Family<Problem> for T {
 
 fn product(plan: &Plan, model: &Model<'_>) -> f32 {
     let Some(mut load) = Load::of(plan, model) else { return model.get(LAUNCH) };
-    let own = |name, guess| model.get(Constant::new(&plan.kernel.scope, name, guess));
+    let own = |name, guess| model.get(plan.kernel.constant(name, guess));
     if load.rounds > 1.0 {
         // A later round is not shared out evenly: the first SM to come free fills up.
         load.tiles += own("filling", 1.0) * (load.rounds * load.resident - load.tiles);
@@ -111,8 +111,7 @@ fn product(plan: &Plan, model: &Model<'_>) -> f32 {
         load.tiles *= own("one round", 1.0);
     }
     // An operand's layout decides how threads read it from shared memory.
-    let k_major = plan.class.sides.iter().filter(|side| side.aligned == Some(Major::K)).count();
-    load.speed.sm_rate /= own("k-major", 1.0).powi(k_major as i32);
+    load.speed.sm_rate /= own("k-major", 1.0).powi(plan.class.k_major_operands());
     // The part of a step that no other block on the SM hides.
     let stalls = load.rounds * own("stall", 50.0);
     let main_loops = plan.steps() as f32 * (load.step(load.lines[0] + load.lines[1], 0.0) + stalls);

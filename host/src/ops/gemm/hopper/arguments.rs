@@ -11,14 +11,19 @@ use crate::{DeviceInfo, LaunchShape, Result, Work};
 /// No more blocks than it takes to finish in as few rounds.
 pub(super) fn launch_shape(plan: &Plan, card: &DeviceInfo) -> LaunchShape {
     let (info, groups, size) = (plan.kernel.info, plan.groups() as u32, plan.cluster_size());
-    let slots = plan.cluster_slots(card) * info.min_blocks;
+    let slots = plan.resident_clusters(card);
     let clusters =
         if plan.adds_in_cluster { groups } else { groups.div_ceil(groups.div_ceil(slots)) };
     LaunchShape::linear(clusters * size, info.threads).with_cluster(size)
 }
 
+/// How the blocks of a cluster share out tiles and steps of k.
+pub(super) fn cluster(plan: &Plan) -> Cluster {
+    Cluster::new(plan.cluster, plan.splits / plan.parts(), plan.steps() * plan.kernel.tile[2])
+}
+
 pub(super) fn of(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile::Product> {
-    let (Plan { kernel, cluster, swapped, .. }, [m, n, k]) = (*plan, plan.kernel.tile);
+    let (Plan { kernel, cluster, swapped, .. }, [m, n, _]) = (*plan, plan.kernel.tile);
     let Product { sides, output, outputs, .. } = *product;
     let a = maps::whole_and_edge(work, sides[0], m, cluster[1], kernel)?;
     let b = maps::whole_and_edge(work, sides[1], n, cluster[0], kernel)?;
@@ -30,7 +35,7 @@ pub(super) fn of(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile
         c: c_map.transpose()?.unwrap_or_default(),
         operands: [a, b],
         gemm: product.args(),
-        cluster: Cluster::new(cluster, plan.splits / plan.parts(), plan.steps() * k),
+        cluster: self::cluster(plan),
         groups: plan.groups() as u32,
         stores_by_tma: by_tma.is_some().into(),
         swapped: swapped.into(),
@@ -42,7 +47,7 @@ pub(super) fn of(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile
 /// [`of`] for a kernel that writes as a plain product does, and so may store a small tile at once.
 pub(super) fn of_plain(work: &Work<'_>, plan: &Plan, product: &Product) -> Result<tile::Product> {
     let args = of(work, plan, product)?;
-    let slots = plan.cluster_slots(work.info()) * plan.kernel.info.min_blocks;
+    let slots = plan.resident_clusters(work.info());
     let is_small = plan.kernel.tile[1] <= store::WIDEST_AT_ONCE && args.groups <= slots;
     let is_16_bit = product.output.c.float.bytes() == 2;
     Ok(match args.stores_by_tma != 0 && is_small && is_16_bit && !plan.swapped {

@@ -70,7 +70,7 @@ pub(super) fn product(plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
 pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Model<'_>) -> f32 {
     let factor = |applies: bool, constant| if applies { model.get(constant) } else { 1.0 };
     // How this kernel differs from the others of its skeleton.
-    let own = |name| model.get(Constant::new(&plan.kernel.scope, name, 1.0));
+    let own = |name| model.get(plan.kernel.constant(name, 1.0));
     load.speed.sm_rate /= factor(goes_through_registers(plan), THROUGH_REGISTERS);
     let weights = [0, 1].map(|operand| {
         [1, tiling.b_parts][operand] as f32
@@ -97,11 +97,9 @@ pub(super) fn under(mut load: Load<'_>, plan: &Plan, tiling: Tiling, model: &Mod
         main_loops += tma_lines * model.get(TMA_SHORT_LINE);
     }
     let hides_stores = tiling.pingpong || load.resident > 1.0;
-    let on_chip = load.with_stores(
-        main_loops,
-        own("storing") * store_time(plan, tiling, model),
-        hides_stores,
-    ) + (load.rounds - 1.0).max(0.0) * own("round") * model.get(ROUND);
+    let storing = own("storing") * store_time(plan, tiling, model);
+    let on_chip = load.with_stores(main_loops, storing, hides_stores)
+        + (load.rounds - 1.0).max(0.0) * own("round") * model.get(ROUND);
 
     let clusters = (plan.groups() as f32).clamp(load.clusters, load.clusters * load.resident);
     let mut clustering = clusters * plan.cluster_size() as f32 * model.get(BLOCK);

@@ -65,6 +65,6 @@ fn fills_a_cluster(plan: &Plan) -> bool {
 /// A cluster that splits k takes only one group of tiles, so all should be on the card at once.
 fn can_split(plan: &Plan, card: &DeviceInfo) -> bool {
     let last_start = (plan.splits - 1) * plan.steps() * plan.kernel.tile[2];
-    let fits = plan.groups() <= u64::from(plan.cluster_slots(card) * plan.kernel.info.min_blocks);
+    let fits = plan.groups() <= u64::from(plan.resident_clusters(card));
     last_start < plan.class.k && fits
 }

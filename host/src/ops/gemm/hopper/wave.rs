@@ -2,10 +2,10 @@
 
 use ferrotile_kernels::dtype::Float;
 use ferrotile_kernels::gemm::Major;
+use ferrotile_tile::Tiling;
 use ferrotile_tile::wave::{self, BoxKind, Tiled};
-use ferrotile_tile::{Cluster, Tiling};
 
-use super::{cost, plans};
+use super::{arguments, cost, plans};
 use crate::ops::dispatch::{Constant, Family, Model, Nanoseconds};
 use crate::ops::gemm::cost::{reduction, repacking};
 use crate::ops::gemm::maps::Stored;
@@ -101,6 +101,7 @@ impl Family<Problem> for Wave {
     }
 
     unsafe fn launch(&self, work: &mut Work<'_>, plan: &Plan, product: Product) -> Result<()> {
+        let (cluster, size) = (arguments::cluster(plan), plan.cluster_size());
         // A grid's y and z are short, so a very long product takes several launches.
         let group = [0, 1].map(|axis| plan.kernel.tile[axis] * plan.cluster[axis]);
         let most = [0, 1].map(|axis| group[axis] * LaunchShape::MAX_GRID[1 + axis]);
@@ -109,10 +110,7 @@ impl Family<Problem> for Wave {
             let part = product.part(plan, corner, most);
             let [a, b] = part.sides;
             let operands = [maps(work, plan, 0, a)?, maps(work, plan, 1, b)?];
-            let (splits, k) = (plan.splits / plan.parts(), plan.steps() * plan.kernel.tile[2]);
-            let cluster = Cluster::new(plan.cluster, splits, k);
             let args = wave::Params::new(operands, &part.args(), cluster, plan.swapped);
-            let size = plan.cluster_size();
             let grid = [part.outputs * size, a.rows.div_ceil(group[0]), b.rows.div_ceil(group[1])];
             let shape = LaunchShape::new(grid, [self.0.kernel.info.threads, 1, 1]);
             // SAFETY: the caller's, and the kernel can write the output that it was given.

@@ -41,6 +41,11 @@ impl Problem {
 }
 
 impl Class {
+    /// How many of the operands have aligned rows along k.
+    pub fn k_major_operands(&self) -> i32 {
+        self.sides.iter().filter(|side| side.aligned == Some(Major::K)).count() as i32
+    }
+
     pub fn is_nested(&self) -> bool {
         self.outer > 1
     }
