@@ -35,6 +35,23 @@ fn copy_through_l1<T: Plain>(to: Shared<T>, from: Global<T>, valid_bytes: u32) {
     }
 }
 
+/// [`copy`] of all of a `T` if it `exists`, and otherwise of zeros. Below 16 bytes this takes two
+/// instructions fewer than a count of bytes does.
+#[inline(always)]
+#[track_caller]
+pub fn copy_or_zero<T: Plain>(to: Shared<T>, from: Global<T>, exists: bool) {
+    const { assert!(matches!(size_of::<T>(), 4 | 8 | 16)) };
+    instruction! {
+        "cp.async" needs Sm80,
+        gpu: asm!(
+            "{{ .reg .pred p; setp.eq.b32 p, {}, 0; \
+                cp.async.ca.shared.global.L2::128B [{}], [{}], {}, p; }}",
+            in(reg32) u32::from(exists), in(reg32) to.address(), in(reg64) from.address(),
+            const size_of::<T>(), options(nostack)),
+        sim: copy_through_l1(to, from, u32::from(exists) * size_of::<T>() as u32),
+    }
+}
+
 /// Closes the copies that this thread has started into one group.
 #[inline(always)]
 #[track_caller]

@@ -59,6 +59,7 @@ const FROM_AMPERE: &[Use] = &[
     ("cvt.rn.f16x2", |_| _ = pack_f16(0.0, 0.0)),
     ("cp.async", |_| copy_async::copy(shared::<u32>(0), Global::NULL, 0)),
     ("cp.async", |_| copy_async::copy(shared::<[u32; 4]>(0), Global::NULL, 0)),
+    ("cp.async", |_| copy_async::copy_or_zero(shared::<u32>(0), Global::NULL, false)),
     ("cp.async.commit_group", |_| copy_async::commit()),
     ("cp.async.wait_group", |_| copy_async::wait::<0>()),
     ("mma.sync", |_| mma::multiply_add::<Bf16>(&mut [0.0; 4], [0; 4], [0; 2])),

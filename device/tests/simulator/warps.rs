@@ -72,6 +72,21 @@ fn cp_async_fills_with_zeros_and_reads_no_further() {
 }
 
 #[test]
+fn cp_async_reads_no_element_that_does_not_exist() {
+    let mut rig = Rig::new(1, 4, 16);
+    let (data, out) = (rig.upload(1..=2), rig.zeros(4));
+    let copy = || {
+        let (place, index) = (shared::<u32>(4 * me()), u64::from(me()));
+        place.store(9);
+        copy_async::copy_or_zero(place, data.add(index), me() < 2);
+        copy_async::commit();
+        copy_async::wait::<0>();
+        out.add(index).store(place.load());
+    };
+    rig.expect(copy, out, &[1, 2, 0, 0]);
+}
+
+#[test]
 fn matrices_load_transposed_and_store_back() {
     let mut rig = Rig::new(1, 32, 512);
     let out = rig.zeros(128);
