@@ -13,6 +13,7 @@ on_sim_and_cuda!(
     exchanged_operands_are_exact,
     stream_k_is_exact,
     small_f32_tiles_sum_in_two_levels,
+    single_elements_are_copied_only_for_misaligned_operands,
 );
 
 /// Runs the plans that `wanted` accepts on small integers, and returns their texts.
@@ -158,6 +159,34 @@ fn small_f32_tiles_sum_in_two_levels(stream: &Stream) {
         Gemm::new().plan(plan).run(stream, a.view(), b.view(), c.view_mut()).unwrap();
         assert_eq!(values(stream, &c), [large + (k - 64) as f32; 4], "{plan}");
     }
+}
+
+fn single_elements_are_copied_only_for_misaligned_operands(stream: &Stream) {
+    let copied = |sizes, layout| {
+        let types = (Precision::F32, DType::F32);
+        check_plans(stream, sizes, layout, types, |plan| plan.starts_with("copied-"))
+    };
+    for layout in [[false, false], [false, true], [true, false], [true, true]] {
+        assert_eq!(copied([36, 68, 100], layout), [""; 0]);
+        // A row along k is never aligned here, and one along m or n is aligned in turn.
+        for sizes in [[37, 68, 101], [36, 69, 101]] {
+            let plans = copied(sizes, layout);
+            assert!(plans.iter().any(|plan| plan.contains("split-k")), "{sizes:?}: {plans:?}");
+        }
+    }
+}
+
+#[cfg(feature = "sim")]
+#[test]
+fn dispatch_repacks_misaligned_f32_unless_the_product_is_narrow() {
+    let stream = Device::options().sim_sm_count(132).open("sim").unwrap().stream().unwrap();
+    let plan = |batch, m, n, k| {
+        let [a, b, c] = [[batch, m, k], [batch, k, n], [batch, m, n]]
+            .map(|shape| ferrotile::Tensor::zeros(&stream, &shape, DType::F32).unwrap());
+        Gemm::new().plans(&stream, a.view(), b.view(), c.view()).unwrap()[0].to_string()
+    };
+    let (narrow, wide) = (plan(400, 257, 64, 257), plan(1, 3001, 3000, 3001));
+    assert!(narrow.starts_with("copied-") && wide.ends_with("repack A"), "{narrow}; {wide}");
 }
 
 #[cfg(feature = "sim")]

@@ -44,11 +44,13 @@ pub enum Operands {
     },
 }
 
-/// An entry point. The first two are launched with `threads` threads along x, in the 1-D grid
+/// An entry point. The first three are launched with `threads` threads along x, in the 1-D grid
 /// that [`Tile::of_block`](super::Tile::of_block) expects.
 pub enum Entry {
     /// Loads its operands by address.
     Direct(Kernel<GemmArgs>),
+    /// The same an element at a time, which pays only where vectors are impossible.
+    Copied(Kernel<GemmArgs>),
     /// Loads its operands by TMA.
     Tma {
         /// The code.
@@ -89,7 +91,9 @@ impl GemmKernel {
     /// Its name and launch bounds.
     pub const fn info(&self) -> &KernelInfo {
         match &self.entry {
-            Entry::Direct(kernel) | Entry::PerThread(kernel) => &kernel.info,
+            Entry::Direct(kernel) | Entry::Copied(kernel) | Entry::PerThread(kernel) => {
+                &kernel.info
+            }
             Entry::Tma { kernel, .. } => &kernel.info,
             #[cfg(feature = "mma")]
             Entry::Short(kernel) => &kernel.info,

@@ -6,7 +6,7 @@ use super::cost::{self, LAUNCH, Load};
 use super::kernel::Declared;
 use super::maps;
 use super::plan::Plan;
-use super::problem::{Problem, Store};
+use super::problem::{Class, Problem, Store};
 use super::product::Product;
 use crate::ops::dispatch::{Constant, Family, Model, Nanoseconds};
 use crate::{DeviceInfo, Kernel, LaunchShape, Result, Work};
@@ -21,6 +21,9 @@ const CROWDING: Constant = Constant::new("tiled", "crowding", 0.2);
 /// Loads its operands by address.
 pub(super) struct Direct(pub &'static Kernel<GemmArgs>);
 
+/// Loads its operands by address, an element at a time.
+pub(super) struct Copied(pub &'static Kernel<GemmArgs>);
+
 /// Loads its operands by TMA.
 pub(super) struct Streamed {
     pub kernel: &'static Kernel<TmaArgs>,
@@ -33,6 +36,10 @@ trait Tiled: Send + Sync {
     type Args: Copy + Send + Sync + 'static;
 
     fn call(&self, work: &Work<'_>, plan: &Plan, product: &Product) -> Result<Call<Self::Args>>;
+
+    fn suits(_: &Class) -> bool {
+        true
+    }
 }
 
 type Call<A> = (&'static Kernel<A>, A);
@@ -42,6 +49,19 @@ impl Tiled for Direct {
 
     fn call(&self, _: &Work<'_>, _: &Plan, product: &Product) -> Result<Call<GemmArgs>> {
         Ok((self.0, product.args()))
+    }
+}
+
+impl Tiled for Copied {
+    type Args = GemmArgs;
+
+    fn call(&self, _: &Work<'_>, _: &Plan, product: &Product) -> Result<Call<GemmArgs>> {
+        Ok((self.0, product.args()))
+    }
+
+    /// Its gain is the repacking that it saves.
+    fn suits(class: &Class) -> bool {
+        class.sides.iter().any(|side| side.aligned.is_none())
     }
 }
 
@@ -69,6 +89,10 @@ impl<T: Tiled> Family<Problem> for T {
 
     fn plans(&self, plain: Plan, card: &DeviceInfo) -> Vec<Plan> {
         plain.with_needed_repacks().in_each_split(card).collect()
+    }
+
+    fn suits(&self, plain: &Plan) -> bool {
+        T::suits(&plain.class)
     }
 
     fn cost(&self, plan: &Plan, model: &Model<'_>) -> Nanoseconds {

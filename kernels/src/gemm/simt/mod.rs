@@ -4,17 +4,22 @@
 //! | --- | --- |
 //! | [`Portable`] | any card and any strides; the ladder's upper rungs are made of its parts |
 //! | `streamed` | Hopper, where TMA does the loading |
+//! | `copied` | narrow products of operands that TMA cannot read, where `cp.async` does the loading |
 //! | `tiny` | products so small that only latency matters, in every precision |
 //! | `batched` | many matrices of a few rows and columns, in every precision |
 
 #[cfg(feature = "simt")]
 mod batched;
 #[cfg(feature = "simt")]
+mod copied;
+#[cfg(feature = "simt")]
 mod feed;
 #[cfg(feature = "simt")]
 pub mod nested;
 mod operand;
 mod portable;
+#[cfg(feature = "simt")]
+mod spread;
 mod stage;
 #[cfg(feature = "simt")]
 mod streamed;

@@ -11,7 +11,7 @@ use ferrotile_device::{Shared, grid, thread, tma, warp};
 use ferrotile_tile::{Ring, partials};
 
 use super::feed::{Ends, Extras, Feed, K, Team, boxes, stage_bytes};
-use super::sums::{add_product, fragment, lane_position};
+use super::spread::Spread;
 use crate::gemm::{Tile, TmaArgs, TmaBox};
 
 /// An `M` by `N` tile, of which a thread has `ROWS` by `COLS` sums. Each of the `TEAMS` has
@@ -34,20 +34,12 @@ impl<
     const STAGES: u32,
 > Streamed<M, N, ROWS, COLS, TEAMS, STAGES>
 {
-    const TEAM_THREADS: u32 = {
-        assert!(M.is_multiple_of(4 * ROWS as u32) && N.is_multiple_of(8 * COLS as u32));
-        M * N / (ROWS * COLS) as u32
-    };
-    /// The steps in the innermost loop's body. All of a stage would outgrow the instruction cache.
-    const UNROLL: u32 = 8;
+    const TEAM_THREADS: u32 = Spread::<M, N, ROWS, COLS>::THREADS;
     /// The error of a chain of `n` additions grows as `√n`. So a thread moves its sums into totals
     /// after this many steps, and starts again from zero.
     const CHAIN: u32 = 64;
     /// That costs the smallest tiles 1%. The others lack the registers, and would lose 4 to 7%.
     const HAS_TOTALS: bool = ROWS * COLS <= 16;
-    /// Threads take rows and columns in fours, by turns. This is from one four to the next.
-    const ROW_GAP: u32 = 4 * M / ROWS as u32;
-    const COL_GAP: u32 = 4 * N / COLS as u32;
     /// The rows, columns and steps of k that a block handles at a time.
     pub const TILE: [u32; 3] = [M, N, TEAMS * K];
     /// What TMA moves of A and of B, when k-major and when not.
@@ -106,23 +98,14 @@ impl<
     ) {
         let tile = Tile::numbered(number, M, N, &args.gemm.shape);
         let team = Team::of_thread(TEAMS, Self::TEAM_THREADS);
-        let ([row, col], across) = (lane_position(), N / COLS as u32 / 8);
-        let (row, col) = ((team.warp / across * 4 + row) * 4, (team.warp % across * 8 + col) * 4);
+        let [row, col] = Spread::<M, N, ROWS, COLS>::corner(team.warp);
         let sums = Self::multiply(args, extras, &tile, team, [row, col], ends);
 
         // Every team has finished with its stages, and the sums can go there.
         thread::sync_threads();
         let totals = Shared::<f32>::base(); // [TEAMS, M, PITCH]
         let own = totals.add((team.number * M + row) * PITCH + col);
-        let spread = |i: usize, gap: u32| i as u32 / 4 * gap + i as u32 % 4;
-        for i in 0..ROWS {
-            for j in 0..COLS {
-                // Adding zero frees ptxas from keeping the sums in the aligned fours of registers
-                // that these stores want, which would cost the main loop many bank conflicts.
-                own.add(spread(i, Self::ROW_GAP) * PITCH + spread(j, Self::COL_GAP))
-                    .store(sums[i][j] + 0.0);
-            }
-        }
+        Spread::<M, N, ROWS, COLS>::store(&sums, own, PITCH);
         thread::sync_threads();
         partials::add_tiles(TEAMS, [M, N, PITCH], Self::THREADS);
         let index = thread::thread_idx_x();
@@ -178,7 +161,8 @@ impl<
                 Some(extras) => feed.load_with(k + (STAGES - 1) * turn, end, extras),
             }
             let steps = tile.k_end.saturating_sub(k).min(K);
-            Self::add_stage(&mut sums, a.add(corner[0]), b.add(corner[1]), steps);
+            let firsts = [a.add(corner[0]), b.add(corner[1])];
+            Spread::<M, N, ROWS, COLS>::add_stage::<K>(&mut sums, firsts, [M, N], steps);
             // What this thread did with the stage must be over before TMA writes there again.
             tma::fence_shared();
             k += turn;
@@ -192,31 +176,5 @@ impl<
             (0..ROWS).for_each(|i| partials::add(&mut sums[i], totals[i]));
         }
         sums
-    }
-
-    /// Adds the products of a stage's first `steps`, reading each step during the one before.
-    #[inline(always)]
-    fn add_stage(sums: &mut [[f32; COLS]; ROWS], a: Shared<f32>, b: Shared<f32>, steps: u32) {
-        let read = |first: u32, step: u32| {
-            let (a, b) = (a.add(first * M), b.add(first * N));
-            (fragment(a.add(step * M), Self::ROW_GAP), fragment(b.add(step * N), Self::COL_GAP))
-        };
-        let (mut first, mut now) = (0, read(0, 0));
-        loop {
-            for step in 1..Self::UNROLL + 1 {
-                // The last read wraps round, to stay inside the stage.
-                let coming = if step < Self::UNROLL {
-                    read(first, step)
-                } else {
-                    read((first + step) % K, 0)
-                };
-                add_product(sums, now.0, now.1);
-                now = coming;
-            }
-            first += Self::UNROLL;
-            if first >= steps {
-                return;
-            }
-        }
     }
 }

@@ -6,7 +6,7 @@ use ferrotile_device::{Arch, kernel};
 use super::feed::K;
 use super::streamed::Streamed;
 use super::tiny::Tiny;
-use super::{Portable, batched};
+use super::{Portable, batched, copied};
 use crate::gemm::{Arithmetic, Entry, GemmArgs, GemmKernel, Major, Operands, TmaArgs};
 
 macro_rules! portable {
@@ -87,6 +87,19 @@ macro_rules! batched {
     };
 }
 
+const COPIED: GemmKernel = GemmKernel {
+    name: "copied-32x64x16",
+    tile: copied::TILE,
+    arithmetic: Arithmetic::F32,
+    operands: Operands::Strided,
+    is_dispatched: true,
+    entry: Entry::Copied(kernel!(
+        "copied_32x64x16", copied::gemm, GemmArgs,
+        arch: Arch::Sm80, threads: copied::THREADS, min_blocks: 10,
+        shared_bytes: copied::SHARED_BYTES, defers_wait: true,
+    )),
+};
+
 /// Lists `$others`, and then each tiny tile and the batched one in every precision.
 macro_rules! table {
     ([$($others:expr,)*] $({$($tile:tt)*})*) => {
@@ -105,6 +118,7 @@ pub static KERNELS: &[GemmKernel] = table! {
     [
         portable!(128 x 128 x 16, blocks: 1),
         portable!(64 x 64 x 8, blocks: 4),
+        COPIED,
         streamed!(128 x 128 x 32, sums: 8 x 16, stages: 3, blocks: 2),
         streamed!(128 x 128 x 64, sums: 8 x 16, stages: 3, blocks: 1),
         streamed!(64 x 128 x 128, sums: 8 x 16, stages: 2, blocks: 1),
