@@ -9,7 +9,7 @@ use super::hopper::{Persistent, Split, StreamK, Tf32x3, Wave};
 use super::kernel::{Declared, MatmulKernel, Speed};
 use super::problem::Problem;
 use super::short::Short;
-use super::tiled::{Copied, Direct, Streamed};
+use super::tiled::{Direct, Streamed};
 use super::{GemmError, Precision};
 use crate::Result;
 use crate::ops::dispatch::AnyFamily;
@@ -34,8 +34,8 @@ pub(super) fn compiled() -> impl Iterator<Item = &'static Declared> + Clone {
 fn declare(row: &'static GemmKernel) -> Declared {
     let precision = Precision::of(row.arithmetic);
     let family: Box<dyn AnyFamily<Problem>> = match &row.entry {
-        Entry::Direct(kernel) => Box::new(Direct(kernel)),
-        Entry::Copied(kernel) => Box::new(Copied(kernel)),
+        Entry::Direct(kernel) => Box::new(Direct { kernel, only_spares_repacking: false }),
+        Entry::Copied(kernel) => Box::new(Direct { kernel, only_spares_repacking: true }),
         Entry::PerThread(kernel) => Box::new(PerThread(kernel)),
         Entry::Short(kernel) => Box::new(Short(kernel)),
         &Entry::Tma { ref kernel, a, b } => Box::new(Streamed { kernel, boxes: [a, b] }),

@@ -19,10 +19,11 @@ const ELEMENT_RATE: Constant = Constant::new("tiled", "element rate", 4.5);
 const CROWDING: Constant = Constant::new("tiled", "crowding", 0.2);
 
 /// Loads its operands by address.
-pub(super) struct Direct(pub &'static Kernel<GemmArgs>);
-
-/// Loads its operands by address, an element at a time.
-pub(super) struct Copied(pub &'static Kernel<GemmArgs>);
+pub(super) struct Direct {
+    pub kernel: &'static Kernel<GemmArgs>,
+    /// Whether all that it gains is the repacking of a misaligned operand.
+    pub only_spares_repacking: bool,
+}
 
 /// Loads its operands by TMA.
 pub(super) struct Streamed {
@@ -37,7 +38,7 @@ trait Tiled: Send + Sync {
 
     fn call(&self, work: &Work<'_>, plan: &Plan, product: &Product) -> Result<Call<Self::Args>>;
 
-    fn suits(_: &Class) -> bool {
+    fn suits(&self, _: &Class) -> bool {
         true
     }
 }
@@ -48,20 +49,11 @@ impl Tiled for Direct {
     type Args = GemmArgs;
 
     fn call(&self, _: &Work<'_>, _: &Plan, product: &Product) -> Result<Call<GemmArgs>> {
-        Ok((self.0, product.args()))
-    }
-}
-
-impl Tiled for Copied {
-    type Args = GemmArgs;
-
-    fn call(&self, _: &Work<'_>, _: &Plan, product: &Product) -> Result<Call<GemmArgs>> {
-        Ok((self.0, product.args()))
+        Ok((self.kernel, product.args()))
     }
 
-    /// Its gain is the repacking that it saves.
-    fn suits(class: &Class) -> bool {
-        class.sides.iter().any(|side| side.aligned.is_none())
+    fn suits(&self, class: &Class) -> bool {
+        !self.only_spares_repacking || class.sides.iter().any(|side| side.aligned.is_none())
     }
 }
 
@@ -92,7 +84,7 @@ impl<T: Tiled> Family<Problem> for T {
     }
 
     fn suits(&self, plain: &Plan) -> bool {
-        T::suits(&plain.class)
+        Tiled::suits(self, &plain.class)
     }
 
     fn cost(&self, plan: &Plan, model: &Model<'_>) -> Nanoseconds {

@@ -10,6 +10,7 @@ use core::ops::Range;
 use ferrotile_device::{Global, Shared, copy_async, grid, thread, warp};
 
 use super::spread::Spread;
+use super::stage::PADDING;
 use crate::gemm::{GemmArgs, Matrix, Tile};
 
 const M: u32 = 32;
@@ -24,8 +25,8 @@ pub const THREADS: u32 = Sums::THREADS;
 /// Two stages. More would take the room from L1, where neighbouring copies share their sectors.
 pub const SHARED_BYTES: u32 = 2 * STAGE * 4;
 
-/// From one step to the next in a stage, for A and for B. The padding spreads them over the banks.
-const PITCHES: [u32; 2] = [M + 4, N + 4];
+/// From one step to the next in a stage, for A and for B.
+const PITCHES: [u32; 2] = [M + PADDING, N + PADDING];
 /// The elements of a stage.
 const STAGE: u32 = K * (PITCHES[0] + PITCHES[1]);
 /// The elements in 32 bytes, the unit in which memory is read. So many threads copy neighbours.

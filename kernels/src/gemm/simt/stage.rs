@@ -10,7 +10,7 @@ use super::{Fragments, Runs, Share, Strided, Sums};
 
 /// Follows each row. It moves the row four steps on by 16 banks, which lets a warp transpose
 /// 16 lines by 8 steps without a conflict.
-const PADDING: u32 = 4;
+pub(super) const PADDING: u32 = 4;
 
 /// One thread's share of a stage, on its way from global to shared memory.
 pub struct InFlight {
